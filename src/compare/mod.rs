@@ -1,0 +1,1 @@
+//! Measures one piece of logic as a script, under WATCH and unprotected.

@@ -1,0 +1,1 @@
+//! The settings behind flags, the configuration file and CONFIG.

@@ -1,0 +1,1 @@
+//! Runs units, one at a time.

@@ -1,0 +1,15 @@
+//! tidelock: a Redis-protocol server where commands, transactions and Lua scripts run atomically
+//! on one executor.
+
+pub mod cli;
+pub mod commands;
+pub mod compare;
+pub mod config;
+pub mod executor;
+pub mod memory;
+pub mod persist;
+pub mod recipes;
+pub mod resp;
+pub mod script;
+pub mod server;
+pub mod store;

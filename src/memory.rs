@@ -1,0 +1,86 @@
+//! The allocator, with the counts behind `maxmemory` and `script-maxmemory`.
+#![allow(unsafe_code)]
+
+use std::alloc::{GlobalAlloc, Layout};
+use std::cell::Cell;
+use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+
+use mimalloc::MiMalloc;
+
+/// The allocator's name, for INFO.
+pub const ALLOCATOR: &str = "mimalloc";
+
+/// A thread reports to the shared total in steps of this size, so that counting costs no atomics.
+const REPORT_STEP: usize = 32 * 1024;
+
+static TOTAL: AtomicIsize = AtomicIsize::new(0);
+
+thread_local! {
+    static BALANCE: Cell<isize> = const { Cell::new(0) };
+    static REPORTED: Cell<isize> = const { Cell::new(0) };
+}
+
+/// The bytes that the process has allocated, to within 32 KiB for each other thread.
+#[inline]
+pub fn used() -> usize {
+    (TOTAL.load(Relaxed) + BALANCE.get() - REPORTED.get()).max(0) as usize
+}
+
+/// The bytes that this thread has allocated less those it has freed. Only differences mean anything.
+#[inline]
+pub fn thread_balance() -> isize {
+    BALANCE.get()
+}
+
+/// Gives freed pages back to the system.
+pub fn release_unused() {
+    // SAFETY: collecting has no preconditions and touches only the allocator's own state.
+    unsafe { libmimalloc_sys::mi_collect(true) }
+}
+
+#[inline]
+fn count(change: isize) {
+    let balance = BALANCE.get() + change;
+    BALANCE.set(balance);
+    let unreported = balance - REPORTED.get();
+    if unreported.unsigned_abs() >= REPORT_STEP {
+        TOTAL.fetch_add(unreported, Relaxed);
+        REPORTED.set(balance);
+    }
+}
+
+struct Counting;
+
+#[global_allocator]
+static GLOBAL: Counting = Counting;
+
+// SAFETY: every call goes to mimalloc unchanged, and counting neither allocates nor unwinds.
+unsafe impl GlobalAlloc for Counting {
+    #[inline]
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count(layout.size() as isize);
+        // SAFETY: the caller's contract is passed on.
+        unsafe { MiMalloc.alloc(layout) }
+    }
+
+    #[inline]
+    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
+        count(layout.size() as isize);
+        // SAFETY: the caller's contract is passed on.
+        unsafe { MiMalloc.alloc_zeroed(layout) }
+    }
+
+    #[inline]
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        count(-(layout.size() as isize));
+        // SAFETY: the caller's contract is passed on.
+        unsafe { MiMalloc.dealloc(block, layout) }
+    }
+
+    #[inline]
+    unsafe fn realloc(&self, block: *mut u8, layout: Layout, new_size: usize) -> *mut u8 {
+        count(new_size as isize - layout.size() as isize);
+        // SAFETY: the caller's contract is passed on.
+        unsafe { MiMalloc.realloc(block, layout, new_size) }
+    }
+}

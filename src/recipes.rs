@@ -1,0 +1,1 @@
+//! The scripts that are built into the binary.

@@ -1,0 +1,16 @@
+//! The Redis protocol: requests in, replies out, and the spellings of numbers and words.
+
+mod frame;
+pub mod glob;
+pub mod number;
+mod packed;
+mod reply;
+mod request;
+pub mod words;
+
+pub use frame::Frame;
+pub use packed::PackedRequests;
+pub use reply::{MAX_REPLY_BYTES, Mark, PendingLen, Protocol, Reply, Span, Token};
+pub use request::{
+    Parsed, ProtocolError, RequestLimits, RequestParser, write_bulk, write_header, write_request,
+};

@@ -1,0 +1,185 @@
+//! Numbers as Redis reads and spells them.
+
+use std::io::Write;
+
+use smallvec::SmallVec;
+
+/// A short spelling that lives on the stack.
+pub type Spelling = SmallVec<[u8; 32]>;
+
+/// Reads an integer in its one canonical spelling: no `+`, spaces, leading zeros or `-0`.
+#[inline]
+pub fn parse_int(text: &[u8]) -> Option<i64> {
+    let (negative, digits) = match text {
+        [b'0'] => return Some(0),
+        [b'-', b'1'..=b'9', ..] => (true, &text[1..]),
+        [b'1'..=b'9', ..] => (false, text),
+        _ => return None,
+    };
+    if digits.len() > 19 {
+        return None;
+    }
+    let mut magnitude = 0u64;
+    for &byte in digits {
+        let digit = byte.wrapping_sub(b'0');
+        if digit > 9 {
+            return None;
+        }
+        magnitude = magnitude * 10 + u64::from(digit);
+    }
+    if negative { 0i64.checked_sub_unsigned(magnitude) } else { i64::try_from(magnitude).ok() }
+}
+
+/// Reads a float as C spells one. NaN, spaces and values that overflow or vanish are refused.
+pub fn parse_double(text: &[u8]) -> Option<f64> {
+    if let Some(whole) = parse_int(text) {
+        return Some(whole as f64);
+    }
+    let text = std::str::from_utf8(text).ok()?;
+    let Ok(value) = text.parse::<f64>() else {
+        return parse_hex_double(text);
+    };
+    let overflowed = value.is_infinite() && text.bytes().any(|byte| byte.is_ascii_digit());
+    let vanished = value == 0.0
+        && text
+            .bytes()
+            .take_while(|byte| !byte.eq_ignore_ascii_case(&b'e'))
+            .any(|byte| matches!(byte, b'1'..=b'9'));
+    (!value.is_nan() && !overflowed && !vanished).then_some(value)
+}
+
+#[cold]
+fn parse_hex_double(text: &str) -> Option<f64> {
+    use rustc_apfloat::{Float, ieee::Double};
+    let value = parse_hex_float::<Double>(text)?;
+    Some(f64::from_bits(value.to_bits() as u64))
+}
+
+/// Reads `0x1.8p3` and `0x10` at any precision.
+pub fn parse_hex_float<F: rustc_apfloat::Float>(text: &str) -> Option<F> {
+    let unsigned = text.strip_prefix(['+', '-']).unwrap_or(text);
+    if !unsigned.starts_with("0x") && !unsigned.starts_with("0X") {
+        return None;
+    }
+    let exponent = if text.contains(['p', 'P']) { "" } else { "p0" };
+    let value: F = format!("{text}{exponent}").parse().ok()?;
+    value.is_finite().then_some(value)
+}
+
+/// Spells an integer.
+#[inline]
+pub fn spell_int(value: i64) -> Spelling {
+    Spelling::from_slice(itoa::Buffer::new().format(value).as_bytes())
+}
+
+/// Spells a score or a number passed to `redis.call`: the shortest digits that read back exactly.
+#[inline]
+pub fn spell_double(value: f64) -> Spelling {
+    const LARGEST_WHOLE: f64 = (1u64 << 62) as f64;
+    let whole = value as i64;
+    if whole as f64 == value && value.abs() <= LARGEST_WHOLE {
+        if whole == 0 && value.is_sign_negative() {
+            return Spelling::from_slice(b"-0");
+        }
+        return spell_int(whole);
+    }
+    spell_fraction(value)
+}
+
+fn spell_fraction(value: f64) -> Spelling {
+    let mut out = Spelling::new();
+    if value.is_nan() {
+        out.extend_from_slice(b"nan");
+        return out;
+    }
+    if value < 0.0 {
+        out.push(b'-');
+    }
+    if value.is_infinite() {
+        out.extend_from_slice(b"inf");
+        return out;
+    }
+    let (digits, scale) = shortest_digits(value.abs());
+    let point = digits.len() as i32 + scale;
+    let exponent = point - 1;
+    let zeros = |count: i32| std::iter::repeat_n(b'0', count as usize);
+    if (0..8).contains(&scale) {
+        out.extend_from_slice(&digits);
+        out.extend(zeros(scale));
+    } else if scale < 0 && (scale > -7 || exponent.abs() < 4) {
+        let (whole, fraction) = digits.split_at(point.max(0) as usize);
+        out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
+        out.push(b'.');
+        out.extend(zeros((-point).max(0)));
+        out.extend_from_slice(fraction);
+    } else {
+        out.push(digits[0]);
+        if digits.len() > 1 {
+            out.push(b'.');
+            out.extend_from_slice(&digits[1..]);
+        }
+        let mut tail = [0u8; 8];
+        let mut rest = &mut tail[..];
+        write!(rest, "e{exponent:+}").expect("an exponent has at most three digits");
+        let unused = rest.len();
+        out.extend_from_slice(&tail[..tail.len() - unused]);
+    }
+    out
+}
+
+/// The significant digits of a positive finite value, and the power of ten that scales them.
+fn shortest_digits(value: f64) -> (Spelling, i32) {
+    let mut buffer = zmij::Buffer::new();
+    let text = buffer.format_finite(value);
+    let (mantissa, exponent) = text.split_once('e').unwrap_or((text, "0"));
+    let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+    let mut scale = exponent.parse::<i32>().unwrap_or(0) - fraction.len() as i32;
+    let all = whole.bytes().chain(fraction.bytes());
+    let mut digits: Spelling = all.skip_while(|&digit| digit == b'0').collect();
+    while digits.last() == Some(&b'0') {
+        digits.pop();
+        scale += 1;
+    }
+    (digits, scale)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn integers_have_one_spelling() {
+        assert_eq!(parse_int(b"-9223372036854775808"), Some(i64::MIN));
+        assert_eq!(parse_int(b"9223372036854775807"), Some(i64::MAX));
+        for text in ["", "-", "+1", "01", "-0", "1 ", "9223372036854775808", "1.0"] {
+            assert_eq!(parse_int(text.as_bytes()), None, "{text:?}");
+        }
+    }
+
+    #[test]
+    fn doubles_are_read_and_spelled_as_redis_does() {
+        for (text, spelled) in [
+            ("4.6e18", "4600000000000000000"),
+            ("4611686018427388928", "4611686018427389000"),
+            ("9e18", "9e+18"),
+            ("1.2345678901234567e23", "123456789012345670000000"),
+            ("1.2345678901234567e24", "1.2345678901234568e+24"),
+            ("1e-6", "0.000001"),
+            ("1.5e-6", "1.5e-6"),
+            ("-1.234567e-3", "-0.001234567"),
+            ("1234.1234567", "1234.1234567"),
+            ("1700000000.1234567", "1.7000000001234567e+9"),
+            ("5e-324", "5e-324"),
+            (".5", "0.5"),
+            ("0x10", "16"),
+            ("0x1p3", "8"),
+            ("+Infinity", "inf"),
+        ] {
+            let value = parse_double(text.as_bytes()).unwrap();
+            assert_eq!(&spell_double(value)[..], spelled.as_bytes(), "{text}");
+        }
+        for text in ["", " 1", "1 ", "nan", "1e400", "1e-400", "1_0", "0x", "0xp"] {
+            assert_eq!(parse_double(text.as_bytes()), None, "{text:?}");
+        }
+    }
+}

@@ -1,0 +1,1 @@
+//! The keyspace and the changes that can be made to it.
