@@ -13,3 +13,6 @@ pub mod resp;
 pub mod script;
 pub mod server;
 pub mod store;
+
+pub use config::Config;
+pub use server::{Server, ServerError};

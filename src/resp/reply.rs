@@ -105,6 +105,11 @@ impl Reply {
         self.protocol == Protocol::Resp3
     }
 
+    #[inline]
+    pub fn is_for_script(&self) -> bool {
+        self.for_script
+    }
+
     /// Lowers the most that the sink holds; see [`Self::overflowed`].
     #[inline]
     pub fn set_limit(&mut self, bytes: usize) {

@@ -1,1 +1,125 @@
-//! Listeners and connections.
+//! The running server: listeners, connections and the threads behind them.
+
+mod buffers;
+mod connection;
+mod hub;
+mod listener;
+mod socket;
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::runtime::{Builder, Runtime};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::config::Config;
+use crate::executor::{Executor, Shared, Shutdown};
+use hub::Hub;
+use listener::Listener;
+
+/// Scripts run on the I/O threads, and Lua's C functions can nest deeply.
+const THREAD_STACK_BYTES: usize = 16 << 20;
+
+#[derive(Debug, thiserror::Error)]
+pub enum ServerError {
+    #[error("cannot listen on {address}: {source}")]
+    Listen { address: String, source: io::Error },
+    #[error("cannot start the server's threads: {0}")]
+    Threads(io::Error),
+}
+
+/// A server on threads of its own. Dropping it stops it; do that outside any async task.
+///
+/// ```
+/// use std::io::{Read, Write};
+///
+/// let server = tidelock::Server::start(tidelock::Config::in_memory())?;
+/// let mut client = std::net::TcpStream::connect(server.address().unwrap())?;
+/// client.write_all(b"PING\r\n")?;
+/// let mut reply = [0; 7];
+/// client.read_exact(&mut reply)?;
+/// assert_eq!(&reply, b"+PONG\r\n");
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub struct Server {
+    runtime: Option<Runtime>,
+    hub: Arc<Hub>,
+    address: Option<SocketAddr>,
+}
+
+impl Server {
+    /// Returns once the server is listening.
+    pub fn start(mut config: Config) -> Result<Self, ServerError> {
+        listener::fit_file_limit(&mut config);
+        let listeners = Listener::bind_all(&mut config)?;
+        let runtime = Builder::new_multi_thread()
+            .worker_threads(config.io_threads)
+            .thread_name("io")
+            .thread_stack_size(THREAD_STACK_BYTES)
+            .enable_all()
+            .build()
+            .map_err(ServerError::Threads)?;
+        let shared = Arc::new(Shared::new(config.clone(), hub::hand_off_sockets));
+        let hub = Arc::new(Hub::new(Executor::new(config, shared)));
+        let address = listeners.iter().find_map(Listener::address);
+        runtime.spawn(keep_house(hub.clone()));
+        for listener in listeners {
+            tracing::info!("Ready to accept connections on {}", listener.name());
+            runtime.spawn(listener.accept_all(hub.clone()));
+        }
+        Ok(Self { runtime: Some(runtime), hub, address })
+    }
+
+    /// The first TCP address that it listens on.
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.address
+    }
+
+    /// Starts a server and serves until SHUTDOWN, SIGINT or SIGTERM.
+    pub fn run(config: Config) -> Result<(), ServerError> {
+        // Signals have a runtime of their own, so that they are heard while a script runs.
+        let signals =
+            Builder::new_current_thread().enable_all().build().map_err(ServerError::Threads)?;
+        let listen = |kind| signals.block_on(async { signal(kind) }).map_err(ServerError::Threads);
+        let (mut interrupt, mut terminate) =
+            (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+        let server = Self::start(config)?;
+        signals.block_on(async {
+            tokio::select! {
+                _ = interrupt.recv() => tracing::info!("Received SIGINT; shutting down"),
+                _ = terminate.recv() => tracing::info!("Received SIGTERM; shutting down"),
+                () = server.hub.shared.until_shutdown() => tracing::info!("Shutting down as a client asked"),
+            }
+        });
+        server.stop()
+    }
+
+    /// Stops as SIGTERM would.
+    pub fn stop(mut self) -> Result<(), ServerError> {
+        self.shut_down()
+    }
+
+    fn shut_down(&mut self) -> Result<(), ServerError> {
+        let Some(runtime) = self.runtime.take() else { return Ok(()) };
+        self.hub.shared.request_shutdown(Shutdown::AsConfigured);
+        drop(runtime);
+        tracing::info!("Stopped");
+        Ok(())
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        if let Err(error) = self.shut_down() {
+            tracing::error!("{error}");
+        }
+    }
+}
+
+async fn keep_house(hub: Arc<Hub>) {
+    loop {
+        let pause = hub.with_executor(Executor::keep_house).await;
+        tokio::time::sleep(pause).await;
+    }
+}

@@ -1,1 +1,34 @@
-//! The keyspace and the changes that can be made to it.
+//! The keyspace, and [`Tx`], through which every change to it goes.
+
+mod db;
+mod edit;
+mod effects;
+mod entry;
+mod expiry;
+pub mod hash;
+mod journal;
+pub mod list;
+mod observed;
+mod reclaim;
+pub mod set;
+mod snapshot;
+pub mod sorted_set;
+pub mod stream;
+mod table;
+mod tx;
+mod value;
+
+pub use db::Db;
+pub use edit::Edit;
+pub use effects::Effects;
+pub use entry::Entry;
+pub use expiry::{ExpiryMode, Sweep};
+pub use journal::{Kept, KeptBytes, Savepoint};
+pub use observed::{Observed, ObservedKey};
+pub use snapshot::SnapshotEncoder;
+pub use table::{Table, hash_bytes};
+pub use tx::{Counters, Expiry, Tx};
+pub use value::{Collection, Kind, Spelled, Text, Value, ValueRef, Variant, WrongType};
+
+/// Milliseconds since the Unix epoch.
+pub type Millis = i64;

@@ -1,0 +1,5 @@
+//! Bit operations on strings.
+
+use super::DataCommand;
+
+pub const COMMANDS: &[DataCommand] = &[];

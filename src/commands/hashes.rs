@@ -1,0 +1,5 @@
+//! Hash commands.
+
+use super::DataCommand;
+
+pub const COMMANDS: &[DataCommand] = &[];

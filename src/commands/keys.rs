@@ -1,0 +1,199 @@
+//! Commands about keys of any type, and about whole databases.
+
+use super::scan::{self, Scan};
+use super::{Args, CommandError, CommandResult, DataCommand, Keys, flags::*};
+use crate::resp::{Reply, glob};
+use crate::store::{Entry, Tx};
+
+#[rustfmt::skip]
+pub const COMMANDS: &[DataCommand] = &[
+    DataCommand::new("del", del).arity(-2).keys(Keys::ALL).flags(&[WRITE])
+        .doc("key...", "Deletes keys."),
+    DataCommand::new("unlink", del).arity(-2).keys(Keys::ALL).flags(&[WRITE, FAST])
+        .doc("key...", "The same as DEL, which also frees large values in the background."),
+    DataCommand::new("exists", exists).arity(-2).keys(Keys::ALL).flags(&[READONLY, FAST])
+        .doc("key...", "Counts the keys that exist."),
+    DataCommand::new("touch", exists).arity(-2).keys(Keys::ALL).flags(&[READONLY, FAST])
+        .doc("key...", "The same as EXISTS, since nothing is evicted."),
+    DataCommand::new("type", type_of).arity(2).keys(Keys::FIRST).flags(&[READONLY, FAST])
+        .doc("key", "Names the type of a key's value."),
+    DataCommand::new("object|encoding", encoding).arity(3).keys(Keys::range(2, 2)).flags(&[READONLY])
+        .doc("key", "Names the form in which a value is stored."),
+    DataCommand::new("object|refcount", refcount).arity(3).keys(Keys::range(2, 2)).flags(&[READONLY])
+        .doc("key", "Gives 1 for a key that exists, since values are never shared."),
+    DataCommand::new("rename", rename).arity(3).keys(Keys::FIRST_TWO).flags(&[WRITE])
+        .doc("key newkey", "Renames a key, replacing any of the new name."),
+    DataCommand::new("renamenx", renamenx).arity(3).keys(Keys::FIRST_TWO).flags(&[WRITE, FAST])
+        .doc("key newkey", "Renames a key if the new name is free."),
+    DataCommand::new("copy", copy).arity(-3).keys(Keys::FIRST_TWO).flags(&[WRITE, DENY_OOM])
+        .doc("source destination [DB db] [REPLACE]", "Copies a value and its expiry time."),
+    DataCommand::new("move", move_key).arity(3).keys(Keys::FIRST).flags(&[WRITE, FAST])
+        .doc("key db", "Moves a key to another database."),
+    DataCommand::new("keys", keys).arity(2).flags(&[READONLY])
+        .doc("pattern", "Lists all keys that match."),
+    DataCommand::new("scan", scan).arity(-2).flags(&[READONLY])
+        .doc("cursor [MATCH pattern] [COUNT count] [TYPE type]", "Lists keys a page at a time."),
+    DataCommand::new("randomkey", randomkey).arity(1).flags(&[READONLY])
+        .doc("", "Picks a key."),
+    DataCommand::new("dbsize", dbsize).arity(1).flags(&[READONLY, FAST])
+        .doc("", "Counts the keys of the database."),
+    DataCommand::new("flushdb", flushdb).flags(&[WRITE])
+        .doc("[ASYNC|SYNC]", "Deletes every key of the database."),
+    DataCommand::new("flushall", flushall).flags(&[WRITE])
+        .doc("[ASYNC|SYNC]", "Deletes every key of every database."),
+    DataCommand::new("swapdb", swapdb).arity(3).flags(&[WRITE, FAST])
+        .doc("db db", "Exchanges two databases."),
+];
+
+const SAME_OBJECT: CommandError =
+    CommandError::Fixed("ERR source and destination objects are the same");
+
+fn del(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    reply.count(args[1..].iter().filter(|key| tx.delete(key)).count());
+    Ok(())
+}
+
+fn exists(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    reply.count(args[1..].iter().filter_map(|key| tx.entry(key)).count());
+    Ok(())
+}
+
+fn type_of(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    reply.status(tx.entry(args[1]).map_or("none", |entry| entry.value().kind().name()));
+    Ok(())
+}
+
+fn encoding(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    reply.bulk_or_null(tx.entry(args[2]).map(|entry| entry.value().encoding()));
+    Ok(())
+}
+
+fn refcount(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    match tx.entry(args[2]) {
+        Some(_) => reply.int(1),
+        None => reply.null(),
+    }
+    Ok(())
+}
+
+fn rename(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    tx.peek(args[1]).ok_or(CommandError::NO_SUCH_KEY)?;
+    tx.rename(args[1], args[2]);
+    reply.ok();
+    Ok(())
+}
+
+fn renamenx(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    tx.peek(args[1]).ok_or(CommandError::NO_SUCH_KEY)?;
+    let is_free = tx.peek(args[2]).is_none();
+    if is_free {
+        tx.rename(args[1], args[2]);
+    }
+    reply.flag(is_free);
+    Ok(())
+}
+
+fn copy(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let (mut options, mut db, mut replace) = (args.options(3), tx.selected(), false);
+    while let Some(word) = options.keyword() {
+        match &word[..] {
+            b"REPLACE" => replace = true,
+            b"DB" => db = args.db(options.position()?, tx.dbs().len())?,
+            _ => return Err(CommandError::SYNTAX),
+        }
+    }
+    if db == tx.selected() && args[1] == args[2] {
+        return Err(SAME_OBJECT);
+    }
+    let source = tx.entry(args[1]).filter(|_| replace || tx.peek_in(db, args[2]).is_none());
+    reply.flag(source.is_some());
+    if let Some(source) = source {
+        tx.put(db, args[2], source.value().to_value(), source.expiry(), |_, effects| {
+            effects.command(&args)
+        });
+    }
+    Ok(())
+}
+
+fn move_key(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let db = args.db(2, tx.dbs().len())?;
+    if db == tx.selected() {
+        return Err(SAME_OBJECT);
+    }
+    let movable = tx.peek(args[1]).is_some() && tx.peek_in(db, args[1]).is_none();
+    if movable {
+        tx.move_to(args[1], db);
+    }
+    reply.flag(movable);
+    Ok(())
+}
+
+fn keys(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let matching = tx.entries().map(Entry::key).filter(|key| glob::matches(args[1], key));
+    reply.bulks(matching.collect::<Vec<_>>());
+    Ok(())
+}
+
+fn scan(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let (cursor, mut kind) = (scan::cursor(args, 1)?, None);
+    let scan = Scan::parse(args.options(2), |word, options| match word {
+        b"TYPE" => options.value().map(|name| kind = Some(name)),
+        b"NOVALUES" => Err(CommandError::Fixed("ERR NOVALUES option can only be used in HSCAN")),
+        _ => Err(CommandError::SYNTAX),
+    })?;
+    let mut page = Vec::with_capacity(scan.count.min(1024));
+    let next = tx.scan(cursor, scan.count, |entry| {
+        let is_kind =
+            |name: &[u8]| name.eq_ignore_ascii_case(entry.value().kind().name().as_bytes());
+        if kind.is_none_or(is_kind) && scan.matches(entry.key()) {
+            page.push(entry.key());
+        }
+    });
+    scan::begin_page(reply, next);
+    reply.bulks(page);
+    Ok(())
+}
+
+fn randomkey(tx: &mut Tx, _: Args<'_>, reply: &mut Reply) -> CommandResult {
+    reply.bulk_or_null(tx.random_entry().map(Entry::key));
+    Ok(())
+}
+
+fn dbsize(tx: &mut Tx, _: Args<'_>, reply: &mut Reply) -> CommandResult {
+    reply.count(tx.dbs()[tx.selected()].len());
+    Ok(())
+}
+
+fn flush(
+    tx: &mut Tx,
+    args: Args<'_>,
+    reply: &mut Reply,
+    dbs: std::ops::Range<usize>,
+) -> CommandResult {
+    if args.len() > 2 || args.len() == 2 && !args.is(1, "ASYNC") && !args.is(1, "SYNC") {
+        return Err(CommandError::SYNTAX);
+    }
+    dbs.for_each(|db| tx.flush(db));
+    reply.ok();
+    Ok(())
+}
+
+fn flushdb(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    flush(tx, args, reply, tx.selected()..tx.selected() + 1)
+}
+
+fn flushall(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    flush(tx, args, reply, 0..tx.dbs().len())
+}
+
+fn swapdb(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    for (at, invalid) in [(1, "ERR invalid first DB index"), (2, "ERR invalid second DB index")] {
+        args.int(at)
+            .ok()
+            .and_then(|db| i32::try_from(db).ok())
+            .ok_or(CommandError::Fixed(invalid))?;
+    }
+    tx.swap(args.db(1, tx.dbs().len())?, args.db(2, tx.dbs().len())?);
+    reply.ok();
+    Ok(())
+}

@@ -1,0 +1,5 @@
+//! List commands.
+
+use super::DataCommand;
+
+pub const COMMANDS: &[DataCommand] = &[];

@@ -1,0 +1,48 @@
+//! The cursor and options that the SCAN family shares.
+
+use super::{Args, CommandError, CommandResult, Options};
+use crate::resp::{Reply, glob};
+
+pub struct Scan<'a> {
+    pub count: usize,
+    pattern: Option<&'a [u8]>,
+}
+
+pub fn cursor(args: Args<'_>, at: usize) -> CommandResult<u64> {
+    let cursor = std::str::from_utf8(args[at]).ok().and_then(|text| text.parse().ok());
+    cursor.ok_or(CommandError::Fixed("ERR invalid cursor"))
+}
+
+impl<'a> Scan<'a> {
+    /// Reads MATCH and COUNT. Any other keyword goes to `other`.
+    pub fn parse(
+        mut options: Options<'a>,
+        mut other: impl FnMut(&[u8], &mut Options<'a>) -> CommandResult,
+    ) -> CommandResult<Self> {
+        let mut scan = Self { count: 10, pattern: None };
+        while let Some(word) = options.keyword() {
+            match &word[..] {
+                b"COUNT" => {
+                    let count = usize::try_from(options.int()?).ok();
+                    scan.count = count.filter(|&count| count > 0).ok_or(CommandError::SYNTAX)?;
+                }
+                b"MATCH" => {
+                    scan.pattern = Some(options.value()?).filter(|pattern| *pattern != b"*")
+                }
+                word => other(word, &mut options)?,
+            }
+        }
+        Ok(scan)
+    }
+
+    #[inline]
+    pub fn matches(&self, name: &[u8]) -> bool {
+        self.pattern.is_none_or(|pattern| glob::matches(pattern, name))
+    }
+}
+
+/// Starts a page. The array of its items follows.
+pub fn begin_page(reply: &mut Reply, next_cursor: u64) {
+    reply.array(2);
+    reply.bulk_int(next_cursor as i64);
+}

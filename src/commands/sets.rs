@@ -1,0 +1,5 @@
+//! Set commands.
+
+use super::DataCommand;
+
+pub const COMMANDS: &[DataCommand] = &[];

@@ -1,0 +1,5 @@
+//! SORT.
+
+use super::DataCommand;
+
+pub const COMMANDS: &[DataCommand] = &[];

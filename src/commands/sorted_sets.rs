@@ -1,0 +1,5 @@
+//! Sorted-set commands.
+
+use super::DataCommand;
+
+pub const COMMANDS: &[DataCommand] = &[];

@@ -1,0 +1,5 @@
+//! Stream commands.
+
+use super::DataCommand;
+
+pub const COMMANDS: &[DataCommand] = &[];

@@ -1,0 +1,300 @@
+//! The way of a request: look it up, check it, queue or run it, and commit.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
+use super::session::ReplyMode;
+use super::state::UnitSavepoint;
+use super::table::{Handler, Listed, table};
+use super::{Busy, Executor, Session, Shared, State};
+use crate::commands::{Args, CommandError, CommandResult, Wait, flags::*};
+use crate::resp::{Mark, Reply};
+
+/// A batch ends after this long or this much output, so that one pipeline starves nobody.
+const BATCH_NANOS: u64 = 1_000_000;
+const BATCH_REPLY_BYTES: usize = 256 * 1024;
+
+const PANICKED: CommandError =
+    CommandError::Fixed("ERR internal error; the command was rolled back, see the server's log");
+
+impl Executor {
+    /// Runs requests in order, and says how many. It runs at least one if the session is ready.
+    pub fn execute_batch<'a>(
+        &mut self,
+        session: &mut Session,
+        requests: impl Iterator<Item = Args<'a>>,
+        reply: &mut Reply,
+    ) -> usize {
+        self.state.tick();
+        let (started, mut done) = (self.state.clock, 0);
+        for args in requests {
+            session.collect_mail(reply);
+            if !session.is_ready() {
+                break;
+            }
+            answer(session, args, reply, |session, reply| self.execute(session, args, reply));
+            done += 1;
+            if self.state.clock > started + BATCH_NANOS || reply.size() > BATCH_REPLY_BYTES {
+                break;
+            }
+        }
+        session.watches.release_dropped(&mut self.state.tx.observed);
+        session.update_profile(reply, self.state.tx.now());
+        done
+    }
+
+    /// Forgets a client that has gone. Nothing that it queued is applied.
+    pub fn disconnect(&mut self, session: &mut Session) {
+        self.state.reset_session(session);
+        self.state.blocked.remove(session.peer.id, &mut self.state.tx.observed);
+    }
+
+    #[inline]
+    fn execute(&mut self, session: &mut Session, args: Args<'_>, reply: &mut Reply) {
+        let found = table().find(args);
+        let admitted = admit(found, session, args, reply);
+        let command = match admitted
+            .and_then(|command| self.state.permit(command, session).map(|()| command))
+        {
+            Ok(command) => command,
+            Err(error) => return self.state.reject(found, session, error, reply),
+        };
+        if session.multi.is_open() && !command.spec.flags.has(UNQUEUED) {
+            let limit = self.state.config.client_query_buffer_limit;
+            if let Err(error) = session.multi.enqueue(command, args, limit, reply) {
+                self.state.reject(found, session, error, reply);
+            }
+            return;
+        }
+        self.state.begin_unit(session.db);
+        let start = reply.mark();
+        match catch_unwind(AssertUnwindSafe(|| self.run(command, session, args, reply))) {
+            Ok(None) if reply.overflowed() => {
+                self.abandon_unit(start, &CommandError::REPLY_TOO_LARGE, reply)
+            }
+            Ok(None) => {}
+            Ok(Some(wait)) => self.state.block(session, command, args, *wait, reply.protocol()),
+            Err(_) => self.abandon_unit(start, &PANICKED, reply),
+        }
+        session.db = self.state.tx.selected();
+        self.state.end_unit();
+    }
+
+    /// Runs one command of a unit and times it. It gives back what the command would wait for.
+    #[inline]
+    pub(super) fn run(
+        &mut self,
+        command: &Listed,
+        session: &mut Session,
+        args: Args<'_>,
+        reply: &mut Reply,
+    ) -> Option<Box<Wait>> {
+        let (started, savepoint, start) = (self.state.clock, self.state.savepoint(), reply.mark());
+        let result = match command.handler {
+            Handler::Executor(handler) => handler(self, session, args, reply),
+            _ => self.state.call(command, session, args, reply),
+        };
+        let wait = self.state.settle(command, result, savepoint, start, reply);
+        self.state.tick();
+        self.state.stats.commands[command.id].nanos += self.state.clock.saturating_sub(started);
+        wait
+    }
+
+    #[cold]
+    fn abandon_unit(&mut self, start: Mark, error: &CommandError, reply: &mut Reply) {
+        self.state.roll_back_to(UnitSavepoint::default());
+        reply.truncate(start);
+        reply.error(error.text());
+        self.state.stats.count_error(error.text());
+    }
+}
+
+impl State {
+    /// Runs one command for a script, which has checked its arity and flags. It never waits.
+    #[inline]
+    pub fn run_for_script(
+        &mut self,
+        command: &Listed,
+        session: &mut Session,
+        args: Args<'_>,
+        reply: &mut Reply,
+    ) {
+        let (savepoint, start) = (self.savepoint(), reply.mark());
+        let result = self.call(command, session, args, reply);
+        if let Some(wait) = self.settle(command, result, savepoint, start, reply) {
+            (wait.give_up)(reply);
+        }
+    }
+
+    #[inline]
+    fn call(
+        &mut self,
+        command: &Listed,
+        session: &mut Session,
+        args: Args<'_>,
+        reply: &mut Reply,
+    ) -> CommandResult {
+        match command.handler {
+            Handler::Data(handler) => handler(&mut self.tx, args, reply),
+            Handler::State(handler) => handler(self, session, args, reply),
+            Handler::Unlocked(handler) => handler(&self.shared, session, args, reply),
+            Handler::Executor(_) => {
+                Err(CommandError::Fixed("ERR This Redis command is not allowed from script"))
+            }
+        }
+    }
+
+    /// Counts a command that has run. If it failed, its error replaces all that it did.
+    #[inline]
+    pub(super) fn settle(
+        &mut self,
+        command: &Listed,
+        result: CommandResult,
+        savepoint: UnitSavepoint,
+        start: Mark,
+        reply: &mut Reply,
+    ) -> Option<Box<Wait>> {
+        let mut wait = None;
+        if let Err(error) = result {
+            reply.truncate(start);
+            if let CommandError::WouldBlock(wanted) = error {
+                wait = Some(wanted);
+            } else {
+                self.roll_back_to(savepoint);
+                reply.error(error.text());
+            }
+        }
+        self.tx.remove_noticed();
+        let stats = &mut self.stats.commands[command.id];
+        stats.calls += 1;
+        if let Some(text) = reply.error_at(start) {
+            stats.failed += 1;
+            self.stats.count_error(text);
+        }
+        wait
+    }
+
+    /// Whether the server is in a state to run the command, or to queue it.
+    #[inline]
+    fn permit(&mut self, command: &Listed, session: &Session) -> CommandResult {
+        let mut flags = command.spec.flags;
+        if session.multi.is_open() {
+            // Queueing takes memory whatever the command, and EXEC answers for the whole queue.
+            flags = match command.spec.name {
+                _ if !flags.has(UNQUEUED) => flags.with(DENY_OOM),
+                "exec" => session.multi.flags(),
+                _ => flags,
+            };
+        }
+        if self.config.maxmemory > 0 {
+            let is_short = self.is_out_of_memory();
+            self.tx.frees_at_once = is_short;
+            if is_short && flags.has(DENY_OOM) {
+                return Err(CommandError::OUT_OF_MEMORY);
+            }
+        }
+        match &self.write_refusal {
+            Some(refusal) if flags.has(WRITE) => Err(refusal.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn reject(
+        &mut self,
+        command: Option<&Listed>,
+        session: &mut Session,
+        error: CommandError,
+        reply: &mut Reply,
+    ) {
+        if let Some(command) = command {
+            self.stats.commands[command.id].rejected += 1;
+        }
+        let was_open = session.multi.is_open();
+        let error = session.spoil_transaction(command, error);
+        self.stats.transactions.queue_aborts += u64::from(was_open && !session.multi.is_open());
+        self.stats.count_error(error.text());
+        reply.error(error.text());
+    }
+}
+
+/// Answers a request while a late script holds the executor.
+pub fn execute_while_busy(
+    shared: &Shared,
+    busy: Busy,
+    session: &mut Session,
+    args: Args<'_>,
+    reply: &mut Reply,
+) {
+    answer(session, args, reply, |session, reply| {
+        let (found, start) = (table().find(args), reply.mark());
+        let runnable =
+            admit(found, session, args, reply).and_then(|command| match command.handler {
+                Handler::Unlocked(handler)
+                    if !session.multi.is_open() || command.spec.flags.has(UNQUEUED) =>
+                {
+                    Ok(handler)
+                }
+                _ => Err(busy.error()),
+            });
+        let result = match runnable {
+            Ok(handler) => handler(shared, session, args, reply),
+            Err(error) => Err(session.spoil_transaction(found, error)),
+        };
+        if let Err(error) = result {
+            reply.truncate(start);
+            reply.error(error.text());
+        }
+    });
+}
+
+/// Skips an empty request, and keeps or drops the reply as CLIENT REPLY has asked.
+#[inline]
+fn answer(
+    session: &mut Session,
+    args: Args<'_>,
+    reply: &mut Reply,
+    run: impl FnOnce(&mut Session, &mut Reply),
+) {
+    if args.is_empty() {
+        return;
+    }
+    let start = reply.mark();
+    run(session, reply);
+    session.reply_mode = match session.reply_mode {
+        ReplyMode::On => return,
+        ReplyMode::Off => ReplyMode::Off,
+        ReplyMode::Skip(..=1) => ReplyMode::On,
+        ReplyMode::Skip(left) => ReplyMode::Skip(left - 1),
+    };
+    reply.truncate(start);
+}
+
+/// The checks that depend only on the request and its connection.
+#[inline]
+fn admit(
+    found: Option<&'static Listed>,
+    session: &mut Session,
+    args: Args<'_>,
+    reply: &Reply,
+) -> CommandResult<&'static Listed> {
+    let Some(command) = found else {
+        // A web page can make a browser send HTTP here, with commands as the body.
+        session.closing |= args.is(0, "POST") || args.is(0, "Host:");
+        return Err(table().unknown(args));
+    };
+    let (name, flags) = (command.spec.name, command.spec.flags);
+    session.last_command = name;
+    if !command.spec.accepts(args.len()) {
+        Err(CommandError::arity(name))
+    } else if !session.authenticated && !flags.has(NO_AUTH) {
+        Err(CommandError::Fixed("NOAUTH Authentication required."))
+    } else if flags.has(NO_MULTI) && session.multi.is_open() {
+        Err(CommandError::Fixed("ERR Command not allowed inside a transaction"))
+    } else if session.subscriptions.any() && !reply.is_resp3() && !flags.has(WHILE_SUBSCRIBED) {
+        Err(CommandError::new(format!(
+            "ERR Can't execute '{name}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / RESET are allowed in this context"
+        )))
+    } else {
+        Ok(command)
+    }
+}

@@ -1,0 +1,54 @@
+//! Work that no request asks for, done in short steps between units.
+
+use std::time::Duration;
+
+use super::{Executor, State};
+
+const STEP_NANOS: u64 = 500_000;
+const IDLE_PAUSE: Duration = Duration::from_millis(100);
+/// While many keys are due, steps follow each other this closely.
+const BUSY_PAUSE: Duration = Duration::from_millis(1);
+
+impl Executor {
+    /// Does one step, and says how long to pause before the next.
+    pub fn keep_house(&mut self) -> Duration {
+        self.state.tick();
+        if self.state.remove_expired_keys() {
+            return BUSY_PAUSE;
+        }
+        self.state.close_idle_clients();
+        IDLE_PAUSE
+    }
+}
+
+impl State {
+    /// True means that it ran out of time while finding plenty to remove.
+    fn remove_expired_keys(&mut self) -> bool {
+        let (mut spent, mut visited, mut removed) = (0, 0, 0);
+        while spent < STEP_NANOS {
+            self.begin_unit(0);
+            let Some(sweep) = self.tx.sweep_expired() else { return false };
+            self.end_unit();
+            (visited, removed) = (visited + sweep.visited, removed + sweep.removed);
+            spent += self.tick().max(1);
+        }
+        removed * 20 >= visited
+    }
+
+    fn close_idle_clients(&self) {
+        if self.config.timeout == 0 {
+            return;
+        }
+        let idle_since =
+            self.tx.now().saturating_sub_unsigned(self.config.timeout.saturating_mul(1000));
+        for peer in self.shared.clients.lock().values() {
+            let profile = peer.profile.lock();
+            if profile.last_active < idle_since
+                && !profile.blocked
+                && profile.subscriptions == [0; 3]
+            {
+                peer.close();
+            }
+        }
+    }
+}

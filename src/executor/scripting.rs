@@ -1,0 +1,5 @@
+//! EVAL and SCRIPT.
+
+use super::table::Row;
+
+pub const COMMANDS: &[Row] = &[];

@@ -1,0 +1,85 @@
+//! What a connection remembers between requests. The connection owns it, so it is also there
+//! while a late script holds the executor.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::Peer;
+use super::pubsub::Subscriptions;
+use super::transactions::{Multi, Watches};
+use crate::resp::Reply;
+use crate::store::Millis;
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum ReplyMode {
+    #[default]
+    On,
+    Off,
+    /// Drops the replies to this many commands, counting the current one.
+    Skip(u8),
+}
+
+pub struct Session {
+    pub peer: Arc<Peer>,
+    pub authenticated: bool,
+    /// Close the connection once the replies so far are sent.
+    pub closing: bool,
+    /// Set while a blocking command waits, with its deadline if it has one.
+    pub blocked: Option<Option<Instant>>,
+    pub(super) db: usize,
+    pub(super) multi: Multi,
+    pub(super) watches: Watches,
+    pub(super) subscriptions: Subscriptions,
+    pub(super) reply_mode: ReplyMode,
+    pub(super) last_command: &'static str,
+}
+
+impl Session {
+    pub(super) fn new(peer: Arc<Peer>, authenticated: bool) -> Self {
+        Self {
+            peer,
+            authenticated,
+            closing: false,
+            blocked: None,
+            db: 0,
+            multi: Multi::default(),
+            watches: Watches::default(),
+            subscriptions: Subscriptions::default(),
+            reply_mode: ReplyMode::default(),
+            last_command: "NULL",
+        }
+    }
+
+    /// Whether the next request may run now.
+    #[inline]
+    pub fn is_ready(&self) -> bool {
+        !self.closing && self.blocked.is_none()
+    }
+
+    /// Moves any mail behind the replies so far. False means that the connection was closed.
+    #[inline]
+    pub fn collect_mail(&mut self, reply: &mut Reply) -> bool {
+        if !self.peer.has_mail() {
+            return true;
+        }
+        let mut mail = self.peer.take_mail();
+        reply.buffer().append(&mut mail.bytes);
+        if mail.unblocked {
+            self.blocked = None;
+        }
+        self.closing |= mail.closed;
+        !mail.closed
+    }
+
+    pub(super) fn update_profile(&self, reply: &Reply, now: Millis) {
+        let mut profile = self.peer.profile.lock();
+        profile.db = self.db;
+        profile.protocol = reply.protocol();
+        profile.last_command = self.last_command;
+        profile.last_active = now;
+        profile.queued = self.multi.queued();
+        profile.watched = self.watches.len();
+        profile.subscriptions = self.subscriptions.counts();
+        profile.blocked = self.blocked.is_some();
+    }
+}

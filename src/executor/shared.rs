@@ -1,0 +1,116 @@
+//! What every thread can reach without the executor's lock.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+
+use super::state::read_clock;
+use super::{Endpoints, Peer, Session};
+use crate::commands::CommandError;
+use crate::config::Config;
+
+/// The kind of script that is running late.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Busy {
+    Script,
+    Function,
+}
+
+impl Busy {
+    pub(super) fn error(self) -> CommandError {
+        CommandError::Fixed(match self {
+            Self::Script => {
+                "BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE."
+            }
+            Self::Function => {
+                "BUSY Redis is busy running a script. You can only call FUNCTION KILL or SHUTDOWN NOSAVE."
+            }
+        })
+    }
+}
+
+/// Whether to take a last snapshot.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Shutdown {
+    AsConfigured,
+    Save,
+    NoSave,
+}
+
+#[derive(Default)]
+pub struct Traffic {
+    pub connections: AtomicU64,
+    pub rejected_connections: AtomicU64,
+    pub bytes_in: AtomicU64,
+    pub bytes_out: AtomicU64,
+}
+
+pub struct Shared {
+    /// A copy of the executor's settings.
+    pub config: RwLock<Config>,
+    pub clients: Mutex<BTreeMap<u64, Arc<Peer>>>,
+    pub traffic: Traffic,
+    last_client_id: AtomicU64,
+    busy: watch::Sender<Option<Busy>>,
+    shutdown: watch::Sender<Option<Shutdown>>,
+    hand_off_sockets: fn(),
+}
+
+impl Shared {
+    /// `hand_off_sockets` is called on a late script's thread, so that another serves the clients.
+    pub fn new(config: Config, hand_off_sockets: fn()) -> Self {
+        Self {
+            config: RwLock::new(config),
+            clients: Mutex::default(),
+            traffic: Traffic::default(),
+            last_client_id: AtomicU64::new(0),
+            busy: watch::Sender::new(None),
+            shutdown: watch::Sender::new(None),
+            hand_off_sockets,
+        }
+    }
+
+    /// Admits a client. `None` means that `maxclients` are connected.
+    pub fn connect(&self, endpoints: Endpoints) -> Option<Session> {
+        let config = self.config.read();
+        let mut clients = self.clients.lock();
+        if clients.len() >= config.maxclients {
+            return None;
+        }
+        self.traffic.connections.fetch_add(1, Relaxed);
+        let id = self.last_client_id.fetch_add(1, Relaxed) + 1;
+        let peer = Arc::new(Peer::new(id, endpoints, (read_clock() / 1_000_000) as i64));
+        clients.insert(id, peer.clone());
+        Some(Session::new(peer, config.requirepass.is_empty()))
+    }
+
+    pub fn busy(&self) -> Option<Busy> {
+        *self.busy.borrow()
+    }
+
+    pub async fn until_not_busy(&self) {
+        let _ = self.busy.subscribe().wait_for(Option::is_none).await;
+    }
+
+    pub(super) fn set_busy(&self, busy: Option<Busy>) {
+        if self.busy.send_replace(busy).is_none() && busy.is_some() {
+            (self.hand_off_sockets)();
+        }
+    }
+
+    /// Asks the server to stop. The first request counts.
+    pub fn request_shutdown(&self, how: Shutdown) {
+        self.shutdown.send_modify(|request| _ = request.get_or_insert(how));
+    }
+
+    pub fn shutdown_requested(&self) -> Option<Shutdown> {
+        *self.shutdown.borrow()
+    }
+
+    pub async fn until_shutdown(&self) {
+        let _ = self.shutdown.subscribe().wait_for(Option::is_some).await;
+    }
+}

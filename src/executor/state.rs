@@ -1,0 +1,135 @@
+//! The server's state apart from the Lua VM, and the start and end of a unit.
+
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use super::blocking::Blocked;
+use super::pubsub::PubSub;
+use super::stats::Stats;
+use super::{Busy, Shared};
+use crate::commands::CommandError;
+use crate::config::Config;
+use crate::memory;
+use crate::store::{Savepoint, Tx};
+
+pub struct State {
+    pub tx: Tx,
+    pub shared: Arc<Shared>,
+    /// The error that every write gets for now, as on a replica or with a full disk.
+    pub write_refusal: Option<CommandError>,
+    pub(super) config: Config,
+    pub(super) stats: Stats,
+    pub(super) blocked: Blocked,
+    pub(super) pubsub: PubSub,
+    /// The latest reading of the clock, in nanoseconds since the Unix epoch.
+    pub(super) clock: u64,
+    /// The reading that the current unit started with.
+    pub(super) unit_clock: u64,
+    is_late: bool,
+}
+
+/// A point within a unit that it can go back to.
+#[derive(Clone, Copy, Default)]
+pub struct UnitSavepoint {
+    tx: Savepoint,
+    held_messages: usize,
+}
+
+#[inline]
+pub(super) fn read_clock() -> u64 {
+    let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    since_epoch.as_secs() * 1_000_000_000 + u64::from(since_epoch.subsec_nanos())
+}
+
+impl State {
+    pub(super) fn new(config: Config, shared: Arc<Shared>) -> Self {
+        let mut state = Self {
+            tx: Tx::new(config.databases, fastrand::u64(..)),
+            shared,
+            write_refusal: None,
+            config: config.clone(),
+            stats: Stats::default(),
+            blocked: Blocked::default(),
+            pubsub: PubSub::default(),
+            clock: read_clock(),
+            unit_clock: 0,
+            is_late: false,
+        };
+        state.set_config(config);
+        state
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Makes new settings take effect.
+    pub fn set_config(&mut self, config: Config) {
+        self.tx.max_string_len = config.proto_max_bulk_len;
+        self.tx.frees_at_once = false;
+        self.shared.config.write().clone_from(&config);
+        self.config = config;
+    }
+
+    /// Reads the clock, and gives the nanoseconds since the last reading.
+    #[inline]
+    pub fn tick(&mut self) -> u64 {
+        let before = std::mem::replace(&mut self.clock, read_clock());
+        self.clock.saturating_sub(before)
+    }
+
+    /// Starts a unit at the time of the latest [`Self::tick`].
+    #[inline]
+    pub fn begin_unit(&mut self, db: usize) {
+        self.unit_clock = self.clock;
+        self.tx.set_clock((self.clock / 1_000_000) as i64);
+        self.tx.select(db);
+    }
+
+    #[inline]
+    pub fn savepoint(&self) -> UnitSavepoint {
+        UnitSavepoint { tx: self.tx.savepoint(), held_messages: self.pubsub.held_count() }
+    }
+
+    /// Undoes the changes and drops the messages since `savepoint`.
+    pub fn roll_back_to(&mut self, savepoint: UnitSavepoint) {
+        self.tx.roll_back_to(savepoint.tx);
+        self.pubsub.drop_held_after(savepoint.held_messages);
+    }
+
+    /// Ends the unit, then serves the clients that were waiting for what it did.
+    #[inline]
+    pub fn end_unit(&mut self) {
+        self.commit();
+        if self.blocked.has_ready_keys() {
+            self.serve_blocked();
+        }
+        if self.is_late {
+            self.is_late = false;
+            self.shared.set_busy(None);
+        }
+    }
+
+    /// Publishes everything that the unit did, at once.
+    #[inline]
+    pub(super) fn commit(&mut self) {
+        if self.tx.has_changes() {
+            self.tx.commit(|key| self.blocked.note_change(key));
+        }
+        if self.pubsub.held_count() > 0 {
+            self.pubsub.deliver_held(self.config.client_output_buffer_limit.pubsub);
+        }
+    }
+
+    /// Makes other clients get BUSY until the unit ends. Call it on the script's own thread.
+    pub fn announce_late(&mut self, busy: Busy) {
+        self.is_late = true;
+        self.shared.set_busy(Some(busy));
+    }
+
+    /// Whether memory is past `maxmemory`.
+    #[inline]
+    pub fn is_out_of_memory(&self) -> bool {
+        self.config.maxmemory > 0 && memory::used() > self.config.maxmemory
+    }
+}

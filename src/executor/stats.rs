@@ -1,0 +1,62 @@
+//! The counts behind INFO and CONFLICTS.
+
+use std::collections::BTreeMap;
+
+use super::conflicts::Conflicts;
+use super::table::table;
+
+/// Scripts can make up error codes, so only this many are told apart.
+const MAX_ERROR_CODES: usize = 128;
+const MAX_ERROR_CODE_LEN: usize = 32;
+
+#[derive(Clone, Copy, Default)]
+pub struct CommandStats {
+    pub calls: u64,
+    /// A call made by a script counts towards the script's time alone.
+    pub nanos: u64,
+    pub rejected: u64,
+    pub failed: u64,
+}
+
+#[derive(Default)]
+pub struct TransactionStats {
+    pub commits: u64,
+    pub watch_aborts: u64,
+    pub queue_aborts: u64,
+    pub rollbacks: u64,
+}
+
+pub struct Stats {
+    /// By the table's ids.
+    pub commands: Vec<CommandStats>,
+    pub error_replies: u64,
+    pub errors_by_code: BTreeMap<Box<[u8]>, u64>,
+    pub transactions: TransactionStats,
+    pub conflicts: Conflicts,
+}
+
+impl Default for Stats {
+    fn default() -> Self {
+        Self {
+            commands: vec![CommandStats::default(); table().id_count()],
+            error_replies: 0,
+            errors_by_code: BTreeMap::new(),
+            transactions: TransactionStats::default(),
+            conflicts: Conflicts::default(),
+        }
+    }
+}
+
+impl Stats {
+    #[cold]
+    pub fn count_error(&mut self, text: &[u8]) {
+        self.error_replies += 1;
+        let code_len = text.iter().take(MAX_ERROR_CODE_LEN).position(|&byte| byte == b' ');
+        let code = code_len.map_or(&b"ERR"[..], |len| &text[..len]);
+        if let Some(count) = self.errors_by_code.get_mut(code) {
+            *count += 1;
+        } else if self.errors_by_code.len() < MAX_ERROR_CODES {
+            self.errors_by_code.insert(code.into(), 1);
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! The one table of all commands, which feeds dispatch, COMMAND and the rules for scripts.
+
+use std::sync::LazyLock;
+
+use hashbrown::HashTable;
+
+use super::{Executor, Session, Shared, State};
+use super::{conflicts, connection, pubsub, scripting, transactions};
+use crate::commands::{self, Args, Command, CommandError, CommandResult, DataHandler, Spec};
+use crate::resp::Reply;
+
+/// A handler takes the least that it needs.
+#[derive(Clone, Copy)]
+pub enum Handler {
+    Data(DataHandler),
+    State(fn(&mut State, &mut Session, Args<'_>, &mut Reply) -> CommandResult),
+    /// Needs the Lua VM too, so no script can call it.
+    Executor(fn(&mut Executor, &mut Session, Args<'_>, &mut Reply) -> CommandResult),
+    /// Needs no lock, so it also runs while a script is late.
+    Unlocked(fn(&Shared, &mut Session, Args<'_>, &mut Reply) -> CommandResult),
+}
+
+pub type Row = Command<Handler>;
+
+/// Each family's rows, under the group name that COMMAND DOCS gives.
+const FAMILIES: &[(&str, &[Row])] = &[
+    ("connection", connection::COMMANDS),
+    ("transactions", transactions::COMMANDS),
+    ("transactions", conflicts::COMMANDS),
+    ("scripting", scripting::COMMANDS),
+    ("pubsub", pubsub::COMMANDS),
+];
+
+pub struct Listed {
+    /// Counts from 0 over commands and subcommands, to index statistics.
+    pub id: usize,
+    pub spec: Spec,
+    pub group: &'static str,
+    pub handler: Handler,
+    pub subcommands: Vec<Listed>,
+}
+
+impl Listed {
+    /// The name without its container's.
+    pub fn own_name(&self) -> &'static str {
+        self.spec.name.rsplit('|').next().unwrap_or_default()
+    }
+}
+
+pub struct Table {
+    commands: Vec<Listed>,
+    by_name: HashTable<usize>,
+    ids: usize,
+}
+
+#[inline]
+pub fn table() -> &'static Table {
+    static TABLE: LazyLock<Table> = LazyLock::new(Table::build);
+    &TABLE
+}
+
+impl Table {
+    /// The commands, without their subcommands.
+    pub fn commands(&self) -> &[Listed] {
+        &self.commands
+    }
+
+    /// Every command and subcommand.
+    pub fn all(&self) -> impl Iterator<Item = &Listed> {
+        self.commands
+            .iter()
+            .flat_map(|command| std::iter::once(command).chain(&command.subcommands))
+    }
+
+    pub fn id_count(&self) -> usize {
+        self.ids
+    }
+
+    #[inline]
+    pub fn by_name(&self, name: &[u8]) -> Option<&Listed> {
+        let is_it = |&at: &usize| self.commands[at].spec.name.as_bytes().eq_ignore_ascii_case(name);
+        self.by_name.find(hash_name(name), is_it).map(|&at| &self.commands[at])
+    }
+
+    /// The command or subcommand that `args` asks for, whatever their number.
+    #[inline]
+    pub fn find(&self, args: Args<'_>) -> Option<&Listed> {
+        let command = self.by_name(args.first()?)?;
+        if command.subcommands.is_empty() || args.len() == 1 {
+            return Some(command);
+        }
+        command.subcommands.iter().find(|sub| args.is(1, sub.own_name()))
+    }
+
+    /// The error for a request that [`Self::find`] does not know.
+    #[cold]
+    pub fn unknown(&self, args: Args<'_>) -> CommandError {
+        const SHOWN: usize = 128;
+        let clip = |at: usize, room: usize| &args.0[at][..args[at].len().min(room)];
+        if self.by_name(args[0]).is_some() {
+            let help = format!("'. Try {} HELP.", args.name().to_uppercase());
+            return CommandError::join(&[
+                b"ERR unknown subcommand '",
+                clip(1, SHOWN),
+                help.as_bytes(),
+            ]);
+        }
+        let mut shown = Vec::new();
+        for at in 1..args.len() {
+            let Some(room @ 1..) = SHOWN.checked_sub(shown.len()) else { break };
+            shown.extend([b"'", clip(at, room), b"' "].concat());
+        }
+        let lead: &[u8] = if shown.is_empty() { b"'" } else { b"', with args beginning with: " };
+        CommandError::join(&[b"ERR unknown command '", clip(0, SHOWN), lead, &shown])
+    }
+
+    fn build() -> Self {
+        let mut table = Self { commands: Vec::new(), by_name: HashTable::new(), ids: 0 };
+        for (group, rows) in commands::FAMILIES {
+            rows.iter().for_each(|row| table.add(group, row.spec, Handler::Data(row.handler)));
+        }
+        for (group, rows) in FAMILIES {
+            rows.iter().for_each(|row| table.add(group, row.spec, row.handler));
+        }
+        table
+    }
+
+    /// A container that has no row of its own before its first subcommand is given one, and HELP.
+    fn add(&mut self, group: &'static str, spec: Spec, handler: Handler) {
+        let listed = Listed { id: self.ids, spec, group, handler, subcommands: Vec::new() };
+        self.ids += 1;
+        let Some((container, _)) = spec.name.split_once('|') else {
+            assert!(self.by_name(spec.name.as_bytes()).is_none(), "{} is listed twice", spec.name);
+            let rehash = |&at: &usize| hash_name(self.commands[at].spec.name.as_bytes());
+            self.by_name.insert_unique(
+                hash_name(spec.name.as_bytes()),
+                self.commands.len(),
+                rehash,
+            );
+            return self.commands.push(listed);
+        };
+        let bare = Row::new(container, Handler::Unlocked(help))
+            .arity(-2)
+            .doc("", "A group of subcommands.");
+        if self.by_name(container.as_bytes()).is_none() {
+            self.add(group, bare.spec, bare.handler);
+        }
+        let parent = self.commands.iter_mut().find(|command| command.spec.name == container);
+        let subcommands = &mut parent.expect("it was just added").subcommands;
+        subcommands.push(listed);
+        if subcommands.len() == 1 {
+            let help = bare.arity(2).doc("", "Lists the subcommands.");
+            self.add(
+                group,
+                Spec { name: format!("{container}|help").leak(), ..help.spec },
+                help.handler,
+            );
+        }
+    }
+}
+
+/// Ignores letter case. Only our own names are stored, so it need not resist collisions.
+#[inline]
+fn hash_name(name: &[u8]) -> u64 {
+    let folded =
+        name.iter().take(16).fold(0u64, |hash, byte| hash.rotate_left(5) ^ u64::from(byte | 0x20));
+    let mixed = folded.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    mixed ^ mixed >> 32
+}
+
+fn help(_: &Shared, _: &mut Session, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let subcommands = &table().by_name(args[0]).ok_or(CommandError::SYNTAX)?.subcommands;
+    reply.array(1 + 2 * subcommands.len());
+    reply.status(format!("{} has these subcommands:", args.name().to_uppercase()));
+    for sub in subcommands {
+        reply.status(format!("{} {}", sub.own_name().to_uppercase(), sub.spec.syntax).trim_end());
+        reply.status(format!("    {}", sub.spec.summary));
+    }
+    Ok(())
+}

@@ -1,0 +1,142 @@
+//! A connection's input and output. Buffers are borrowed from the thread and given back when
+//! they are empty, so an idle connection holds none.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+
+use bytes::{Buf, Bytes};
+use smallvec::SmallVec;
+use socket2::Socket;
+
+const READ_BYTES: usize = 64 * 1024;
+const MAX_SPARE_BYTES: usize = 8 << 20;
+const MAX_SPARES: usize = 8;
+
+thread_local! {
+    static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+}
+
+#[inline]
+pub fn borrow() -> Vec<u8> {
+    SPARES.with_borrow_mut(Vec::pop).unwrap_or_default()
+}
+
+#[inline]
+fn give_back(mut buffer: Vec<u8>) {
+    SPARES.with_borrow_mut(|spares| {
+        let held: usize = spares.iter().map(Vec::capacity).sum();
+        if buffer.capacity() > 0
+            && spares.len() < MAX_SPARES
+            && held + buffer.capacity() <= MAX_SPARE_BYTES
+        {
+            buffer.clear();
+            spares.push(buffer);
+        }
+    });
+}
+
+/// What has been received and not yet run.
+#[derive(Default)]
+pub struct Input {
+    buffer: Vec<u8>,
+    start: usize,
+}
+
+impl Input {
+    #[inline]
+    pub fn unread(&self) -> &[u8] {
+        &self.buffer[self.start..]
+    }
+
+    #[inline]
+    pub fn consume(&mut self, count: usize) {
+        self.start += count;
+    }
+
+    /// Reads once. It gives the count, and whether that filled the room, so that more may wait.
+    #[inline]
+    pub fn read_from(&mut self, socket: &Socket) -> io::Result<(usize, bool)> {
+        if self.buffer.capacity() < READ_BYTES {
+            self.move_to(borrow());
+        } else if self.start > self.buffer.len() / 2 {
+            self.buffer.drain(..std::mem::take(&mut self.start));
+        }
+        self.buffer.reserve(READ_BYTES);
+        let room = self.buffer.capacity() - self.buffer.len();
+        let count = rustix::io::read(socket, rustix::buffer::spare_capacity(&mut self.buffer))?;
+        Ok((count, count == room))
+    }
+
+    /// Before a wait: keeps a large buffer only for a large remainder.
+    #[inline]
+    pub fn trim(&mut self) {
+        if self.buffer.capacity() >= READ_BYTES && self.unread().len() < READ_BYTES / 8 {
+            self.move_to(Vec::new());
+        }
+    }
+
+    #[inline]
+    fn move_to(&mut self, mut buffer: Vec<u8>) {
+        buffer.extend_from_slice(self.unread());
+        self.start = 0;
+        give_back(std::mem::replace(&mut self.buffer, buffer));
+    }
+}
+
+/// What the client has not taken yet.
+#[derive(Default)]
+pub struct Backlog {
+    chunks: VecDeque<Bytes>,
+    len: usize,
+}
+
+impl Backlog {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// Sends `buffer` after what is waiting, and keeps what the socket has no room for.
+    #[inline]
+    pub fn send(&mut self, socket: &Socket, buffer: Vec<u8>) -> io::Result<()> {
+        let sent = match (self.is_empty() && !buffer.is_empty()).then(|| socket.send(&buffer)) {
+            Some(Err(error)) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
+            Some(Ok(sent)) => sent,
+            _ => 0,
+        };
+        let left = buffer.len() - sent;
+        self.len += left;
+        if left > buffer.capacity() / 4 {
+            self.chunks.push_back(Bytes::from(buffer).slice(sent..));
+        } else {
+            self.chunks.extend((left > 0).then(|| Bytes::copy_from_slice(&buffer[sent..])));
+            give_back(buffer);
+        }
+        Ok(())
+    }
+
+    /// Writes once.
+    pub fn write_to(&mut self, socket: &Socket) -> io::Result<()> {
+        let slices: SmallVec<[IoSlice<'_>; 64]> =
+            self.chunks.iter().take(64).map(|chunk| IoSlice::new(chunk)).collect();
+        let mut sent = socket.send_vectored(&slices)?;
+        drop(slices);
+        self.len -= sent;
+        while let Some(chunk) = self.chunks.front_mut() {
+            if sent < chunk.len() {
+                chunk.advance(sent);
+                return Ok(());
+            }
+            sent -= chunk.len();
+            self.chunks.pop_front();
+        }
+        self.chunks = VecDeque::new();
+        Ok(())
+    }
+}

@@ -1,0 +1,56 @@
+//! The executor behind its lock. No thread waits for the lock while a late script holds it.
+
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::runtime::Handle;
+
+use crate::executor::{Busy, Executor, Shared};
+
+pub struct Hub {
+    executor: Mutex<Executor>,
+    pub shared: Arc<Shared>,
+}
+
+impl Hub {
+    pub fn new(executor: Executor) -> Self {
+        Self { shared: executor.state.shared.clone(), executor: Mutex::new(executor) }
+    }
+
+    /// Takes the lock, unless a script is late.
+    #[inline]
+    pub fn lock(&self) -> Result<MutexGuard<'_, Executor>, Busy> {
+        let mut attempt = self.executor.try_lock();
+        loop {
+            if let Some(executor) = attempt {
+                return Ok(executor);
+            }
+            if let Some(busy) = self.shared.busy() {
+                return Err(busy);
+            }
+            attempt = self.executor.try_lock_for(Duration::from_millis(2));
+        }
+    }
+
+    /// Runs `work` under the lock, after any late script.
+    pub async fn with_executor<T>(&self, work: impl FnOnce(&mut Executor) -> T) -> T {
+        loop {
+            if let Ok(mut executor) = self.lock() {
+                return work(&mut executor);
+            }
+            self.shared.until_not_busy().await;
+        }
+    }
+}
+
+/// Gives this thread's other tasks to a new thread, and returns once tasks are running again.
+pub fn hand_off_sockets() {
+    let Ok(runtime) = Handle::try_current() else { return };
+    tokio::task::block_in_place(|| {
+        // Returning sooner would take the tasks back before the new thread had picked them up.
+        let (running, is_running) = mpsc::channel();
+        runtime.spawn(async move { running.send(()) });
+        let _ = is_running.recv_timeout(Duration::from_secs(1));
+    });
+}

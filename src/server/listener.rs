@@ -1,0 +1,210 @@
+//! Listening sockets, and who is let in.
+
+use std::fs::{self, Permissions};
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use socket2::{SockAddr, Socket, TcpKeepalive, Type};
+
+use super::connection::Connection;
+use super::socket::AsyncSocket;
+use super::{Hub, ServerError};
+use crate::config::Config;
+use crate::executor::Endpoints;
+
+const PROTECTED: &str = "-DENIED This server is in protected mode: it has no password, so it serves only its own machine. \
+    Start it with --requirepass, or with --protected-mode no on a network that you trust.\r\n";
+const FULL: &str = "-ERR max number of clients reached\r\n";
+
+pub struct Listener {
+    socket: Socket,
+    file: Option<SocketFile>,
+}
+
+/// The file of a Unix socket, removed when the server stops.
+struct SocketFile(PathBuf);
+
+impl Drop for SocketFile {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+impl Listener {
+    /// Binds every configured address. Port 0 in `config` becomes the port that was picked.
+    pub fn bind_all(config: &mut Config) -> Result<Vec<Self>, ServerError> {
+        let mut listeners = Vec::new();
+        let wants_tcp = config.port != 0 || config.unixsocket.is_none();
+        for name in config.bind.iter().filter(|_| wants_tcp) {
+            let host = name.trim_start_matches('-');
+            match Self::bind_tcp(host, config.port, config.tcp_backlog) {
+                Ok(listener) => {
+                    config.port = listener.address().map_or(config.port, |address| address.port());
+                    listeners.push(listener);
+                }
+                Err(error) if host != name && error.kind() != io::ErrorKind::AddrInUse => {
+                    tracing::debug!("Not listening on the optional address {host}: {error}");
+                }
+                Err(source) => {
+                    return Err(ServerError::Listen {
+                        address: format!("{host}:{}", config.port),
+                        source,
+                    });
+                }
+            }
+        }
+        if let Some(path) = &config.unixsocket {
+            let failed =
+                |source| ServerError::Listen { address: path.display().to_string(), source };
+            listeners.push(Self::bind_unix(path, config).map_err(failed)?);
+        }
+        if listeners.is_empty() {
+            let source = io::ErrorKind::AddrNotAvailable.into();
+            return Err(ServerError::Listen { address: config.bind.join(" "), source });
+        }
+        Ok(listeners)
+    }
+
+    fn bind_tcp(host: &str, port: u16, backlog: i32) -> io::Result<Self> {
+        let address = match host {
+            "*" => (Ipv4Addr::UNSPECIFIED, port).into(),
+            "::*" => (Ipv6Addr::UNSPECIFIED, port).into(),
+            _ => {
+                let found = (host, port).to_socket_addrs()?.min_by_key(SocketAddr::is_ipv6);
+                found.ok_or(io::ErrorKind::AddrNotAvailable)?
+            }
+        };
+        let socket = Socket::new(SockAddr::from(address).domain(), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        if address.is_ipv6() {
+            socket.set_only_v6(true)?;
+        }
+        socket.bind(&address.into())?;
+        Self { socket, file: None }.listen(backlog)
+    }
+
+    fn bind_unix(path: &Path, config: &Config) -> io::Result<Self> {
+        let is_socket = fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket());
+        if is_socket && UnixStream::connect(path).is_err() {
+            fs::remove_file(path)?;
+        }
+        let address = SockAddr::unix(path)?;
+        let socket = Socket::new(address.domain(), Type::STREAM, None)?;
+        socket.bind(&address)?;
+        let file = Some(SocketFile(path.into()));
+        if config.unixsocketperm != 0 {
+            fs::set_permissions(path, Permissions::from_mode(config.unixsocketperm))?;
+        }
+        Self { socket, file }.listen(config.tcp_backlog)
+    }
+
+    fn listen(self, backlog: i32) -> io::Result<Self> {
+        self.socket.set_nonblocking(true)?;
+        self.socket.listen(backlog)?;
+        Ok(self)
+    }
+
+    pub fn address(&self) -> Option<SocketAddr> {
+        self.socket.local_addr().ok()?.as_socket()
+    }
+
+    pub fn name(&self) -> String {
+        match (&self.file, self.address()) {
+            (Some(file), _) => file.0.display().to_string(),
+            (None, address) => address.map(|address| address.to_string()).unwrap_or_default(),
+        }
+    }
+
+    pub async fn accept_all(self, hub: Arc<Hub>) {
+        let name = self.name();
+        let socket = match AsyncSocket::new(self.socket) {
+            Ok(socket) => socket,
+            Err(error) => return tracing::error!("Cannot accept connections on {name}: {error}"),
+        };
+        let _file = self.file;
+        loop {
+            match socket.accept().await {
+                Ok((client, remote)) => {
+                    if let Err(error) = admit(client, remote.as_socket(), &name, &hub) {
+                        tracing::debug!("Lost a client while accepting it: {error}");
+                    }
+                }
+                Err(error) => {
+                    tracing::warn!("Cannot accept a connection on {name}: {error}");
+                    tokio::time::sleep(Duration::from_millis(100)).await;
+                }
+            }
+        }
+    }
+}
+
+fn admit(
+    socket: Socket,
+    remote: Option<SocketAddr>,
+    listener_name: &str,
+    hub: &Arc<Hub>,
+) -> io::Result<()> {
+    socket.set_nonblocking(true)?;
+    let (is_open_to_all, keepalive) = {
+        let config = hub.shared.config.read();
+        (
+            !config.protected_mode || !config.requirepass.is_empty(),
+            Duration::from_secs(config.tcp_keepalive),
+        )
+    };
+    let refuse = |socket: &Socket, reason: &str| {
+        hub.shared.traffic.rejected_connections.fetch_add(1, Relaxed);
+        socket.send(reason.as_bytes()).map(drop)
+    };
+    if let Some(remote) = remote {
+        if !is_open_to_all && !IpAddr::to_canonical(&remote.ip()).is_loopback() {
+            return refuse(&socket, PROTECTED);
+        }
+        socket.set_tcp_nodelay(true)?;
+        if !keepalive.is_zero() {
+            let interval = (keepalive / 3).max(Duration::from_secs(1));
+            socket.set_tcp_keepalive(
+                &TcpKeepalive::new().with_time(keepalive).with_interval(interval).with_retries(3),
+            )?;
+        }
+    }
+    let describe = |address: Option<SocketAddr>| {
+        address.map_or_else(|| format!("{listener_name}:0"), |address| address.to_string())
+    };
+    let (remote, local, fd) =
+        (describe(remote), describe(socket.local_addr()?.as_socket()), socket.as_raw_fd());
+    let socket = Arc::new(AsyncSocket::new(socket)?);
+    let weak = Arc::downgrade(&socket);
+    match hub.shared.connect(Endpoints {
+        remote,
+        local,
+        fd,
+        has_gone: Box::new(move || weak.upgrade().is_none_or(|socket| socket.has_hung_up())),
+    }) {
+        Some(session) => drop(tokio::spawn(Connection::new(socket, session, hub.clone()).serve())),
+        None => refuse(&socket.raw(), FULL)?,
+    }
+    Ok(())
+}
+
+/// Raises the limit on open files as far as it goes, and lowers `maxclients` if that is too few.
+pub fn fit_file_limit(config: &mut Config) {
+    const OWN_FILES: u64 = 32;
+    let most = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
+    let room = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).saturating_sub(OWN_FILES);
+    if room < config.maxclients as u64 {
+        tracing::warn!(
+            "The limit on open files lowers maxclients to {room}; raise it with ulimit -n"
+        );
+        config.maxclients = room as usize;
+    }
+}

@@ -1,0 +1,107 @@
+//! One numbered database: its entries, and which of them expire.
+
+use super::{Entry, Millis, Table, hash_bytes};
+
+/// A key with its hash, so that several steps on it hash once.
+#[derive(Clone, Copy)]
+pub(super) struct Key<'a> {
+    pub bytes: &'a [u8],
+    pub hash: u64,
+}
+
+impl<'a> Key<'a> {
+    #[inline]
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { bytes, hash: hash_bytes(bytes) }
+    }
+}
+
+/// Its methods see expired entries too, until they are removed.
+#[derive(Default)]
+pub struct Db {
+    pub(super) entries: Table<Entry>,
+    pub(super) expiring: usize,
+    /// The segment where active expiry goes on.
+    pub(super) next_sweep: usize,
+    /// Set while a snapshot has yet to finish with this database.
+    pub(super) walk: Option<Walk>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Walk {
+    /// The database's number when the snapshot began.
+    pub number: usize,
+    pub cursor: u64,
+}
+
+impl Db {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// How many keys have an expiry time.
+    pub fn expiring(&self) -> usize {
+        self.expiring
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &Entry> {
+        self.entries.iter()
+    }
+
+    #[inline]
+    pub(super) fn get(&self, key: Key<'_>) -> Option<&Entry> {
+        self.entries.find(key.hash, |entry| entry.key() == key.bytes)
+    }
+
+    #[inline]
+    pub(super) fn get_mut(&mut self, key: Key<'_>) -> Option<&mut Entry> {
+        self.entries.find_mut(key.hash, |entry| entry.key() == key.bytes)
+    }
+
+    /// Stores `entry`, whose key has this hash, and gives back the one that it replaces.
+    #[inline]
+    pub(super) fn put(&mut self, hash: u64, entry: Entry) -> Option<Entry> {
+        let expiry = entry.expiry();
+        let old = match self.entries.find_mut(hash, |old| old.key() == entry.key()) {
+            Some(slot) => Some(std::mem::replace(slot, entry)),
+            None => {
+                self.entries.insert(hash, entry, rehash);
+                None
+            }
+        };
+        self.note_expiry(hash, old.as_ref().and_then(Entry::expiry), expiry);
+        old
+    }
+
+    #[inline]
+    pub(super) fn remove(&mut self, key: Key<'_>) -> Option<Entry> {
+        let old = self.entries.remove(key.hash, |entry| entry.key() == key.bytes, rehash)?;
+        self.note_expiry(key.hash, old.expiry(), None);
+        Some(old)
+    }
+
+    /// Changes the expiry time of a key that exists, and gives the old one.
+    pub(super) fn set_expiry(&mut self, key: Key<'_>, expiry: Option<Millis>) -> Option<Millis> {
+        let entry = self.get_mut(key).expect("the key exists");
+        let old = entry.expiry();
+        entry.set_expiry(expiry);
+        self.note_expiry(key.hash, old, expiry);
+        old
+    }
+
+    #[inline]
+    fn note_expiry(&mut self, hash: u64, old: Option<Millis>, new: Option<Millis>) {
+        self.expiring = self.expiring + usize::from(new.is_some()) - usize::from(old.is_some());
+        if let Some(deadline) = new {
+            self.entries.note_deadline(hash, deadline);
+        }
+    }
+}
+
+fn rehash(entry: &Entry) -> u64 {
+    hash_bytes(entry.key())
+}

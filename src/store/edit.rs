@@ -1,0 +1,129 @@
+//! Changing a collection in place.
+
+use std::ops::Deref;
+
+use super::db::Key;
+use super::entry::Contents;
+use super::journal::{Journal, Undo};
+use super::{Effects, Kept, Tx, Variant, WrongType};
+
+/// One collection, open for change. It reads as the collection itself.
+///
+/// Each collection's module adds its primitives as methods of `Edit<'_, ThatType>`. A primitive
+/// changes `value`, calls `record` with the way back, and describes the change to `effects`.
+pub struct Edit<'a, T> {
+    pub(super) value: &'a mut T,
+    pub(super) key: &'a [u8],
+    db: usize,
+    journal: &'a mut Journal,
+    kept_key: Option<Kept>,
+    is_new: bool,
+    change: Change,
+}
+
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+enum Change {
+    None,
+    Quiet,
+    Visible,
+}
+
+impl<T> Deref for Edit<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        self.value
+    }
+}
+
+impl<T: Variant> Edit<'_, T> {
+    /// Whether the key did not exist when the edit began.
+    #[inline]
+    pub fn is_new(&self) -> bool {
+        self.is_new
+    }
+
+    /// Notes a change that was just made, and how to reverse it.
+    #[inline]
+    pub fn record(&mut self, undo: T::Undo) {
+        self.record_quietly(undo);
+        self.change = Change::Visible;
+    }
+
+    /// The same for a change that does not trip WATCH, such as one to a consumer group.
+    #[inline]
+    pub fn record_quietly(&mut self, undo: T::Undo) {
+        if self.change == Change::None {
+            self.change = Change::Quiet;
+        }
+        // A new collection is undone by removing its key.
+        if !self.is_new {
+            let key = *self.kept_key.get_or_insert_with(|| self.journal.keep(self.key));
+            self.journal.undo.push((self.db, Undo::Edited { key, step: T::step(undo) }));
+        }
+    }
+
+    /// Holds a copy of a short string for an undo step, without an allocation of its own.
+    #[inline]
+    pub fn keep(&mut self, bytes: &[u8]) -> Kept {
+        self.journal.keep(if self.is_new { &[] } else { bytes })
+    }
+
+    /// Where to describe the change, when there is a log or a replica to tell.
+    #[inline]
+    pub fn effects(&mut self) -> Option<&mut Effects> {
+        self.journal.effects(self.db)
+    }
+}
+
+impl Tx {
+    /// Runs `change` on the collection at `key`, or on an empty one if there is none.
+    /// Afterwards the key exists only if the collection [keeps it](super::Collection::keeps_its_key).
+    #[inline]
+    pub fn edit<T: Variant, R>(
+        &mut self,
+        key: &[u8],
+        change: impl FnOnce(&mut Edit<'_, T>) -> R,
+    ) -> Result<R, WrongType> {
+        let (key, db) = (Key::new(key), self.selected);
+        let mut created = None;
+        let walk = self.dbs[db].walk;
+        let (value, is_new) = match self.dbs[db].get_mut(key) {
+            Some(entry) if !entry.is_expired(self.horizon) => {
+                self.capture.preserve(walk, entry);
+                (entry.held_mut().and_then(T::of_mut).ok_or(WrongType)?, false)
+            }
+            stale => {
+                if stale.is_some() {
+                    self.remove_expired(db, key);
+                }
+                (created.insert(T::default()), true)
+            }
+        };
+        let journal = &mut self.journal;
+        let mut edit = Edit {
+            value,
+            key: key.bytes,
+            db,
+            journal,
+            kept_key: None,
+            is_new,
+            change: Change::None,
+        };
+        let result = change(&mut edit);
+        let (changed, stays) = (edit.change, edit.value.keeps_its_key());
+        if changed == Change::None {
+            return Ok(result);
+        }
+        self.journal.effects.close();
+        self.journal.touch(&self.observed, db, key, is_new || changed == Change::Visible);
+        // The effects already create or empty the key when they are replayed.
+        match (created, stays) {
+            (Some(value), true) => self.place(db, key, Contents::Value(value.into()), None),
+            (None, false) => self.displace(db, key),
+            _ => {}
+        }
+        Ok(result)
+    }
+}

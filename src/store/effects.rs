@@ -1,0 +1,113 @@
+//! What a unit changed, as Redis commands that give the same result whenever they are replayed.
+
+use crate::resp::number::spell_int;
+use crate::resp::{write_bulk, write_header, write_request};
+
+/// Longer commands are cut in two, so that replaying one needs little memory.
+const MAX_JOINED_ARGS: usize = 1024;
+
+/// RESP requests that start in database 0 and say SELECT when they need another.
+#[derive(Debug, Default)]
+pub struct Effects {
+    bytes: Vec<u8>,
+    end: EffectsEnd,
+    open: Option<Open>,
+}
+
+/// All that a savepoint needs to know.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct EffectsEnd {
+    len: usize,
+    commands: usize,
+    db: usize,
+}
+
+/// A command that can still take arguments, whose count is not written yet.
+#[derive(Debug)]
+struct Open {
+    name: &'static str,
+    start: usize,
+    args: usize,
+}
+
+impl Effects {
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bytes.is_empty()
+    }
+
+    /// How many commands there are, not counting SELECT.
+    pub fn commands(&self) -> usize {
+        self.end.commands
+    }
+
+    /// The database that is selected after the last command.
+    pub fn last_db(&self) -> usize {
+        self.end.db
+    }
+
+    /// Appends a whole command.
+    #[inline]
+    pub fn command(&mut self, args: &[&[u8]]) {
+        self.close();
+        write_request(&mut self.bytes, args);
+        self.end.commands += 1;
+    }
+
+    /// Appends `name key items...`. While one primitive works on one key, a run of these with the
+    /// same name joins into one command, so use it only for the likes of HSET and SREM.
+    #[inline]
+    pub fn extend(&mut self, name: &'static str, key: &[u8], items: &[&[u8]]) {
+        if !self.open.as_ref().is_some_and(|open| open.name == name && open.args < MAX_JOINED_ARGS)
+        {
+            self.close();
+        }
+        let open = self.open.get_or_insert_with(|| {
+            let start = self.bytes.len();
+            write_header(&mut self.bytes, b'*', 0);
+            write_bulk(&mut self.bytes, name.as_bytes());
+            write_bulk(&mut self.bytes, key);
+            self.end.commands += 1;
+            Open { name, start, args: 2 }
+        });
+        open.args += items.len();
+        items.iter().for_each(|item| write_bulk(&mut self.bytes, item));
+    }
+
+    #[inline]
+    pub(super) fn close(&mut self) {
+        let Some(Open { start, args, .. }) = self.open.take() else { return };
+        if args < 10 {
+            self.bytes[start + 1] += args as u8;
+        } else {
+            self.bytes.splice(start + 1..start + 2, spell_int(args as i64));
+        }
+    }
+
+    #[inline]
+    pub(super) fn select(&mut self, db: usize) {
+        if db != self.end.db {
+            self.close();
+            write_request(&mut self.bytes, &[b"SELECT", &spell_int(db as i64)[..]]);
+            self.end.db = db;
+        }
+    }
+
+    #[inline]
+    pub(super) fn end(&self) -> EffectsEnd {
+        EffectsEnd { len: self.bytes.len(), ..self.end }
+    }
+
+    #[inline]
+    pub(super) fn truncate(&mut self, end: EffectsEnd) {
+        self.bytes.truncate(end.len);
+        (self.end, self.open) = (end, None);
+    }
+
+    pub(super) fn shrink_to(&mut self, capacity: usize) {
+        self.bytes.shrink_to(capacity);
+    }
+}

@@ -1,0 +1,234 @@
+//! What a unit has done so far: how to undo it, who must hear of it, and its effects.
+
+use std::ops::Index;
+
+use super::db::Key;
+use super::effects::EffectsEnd;
+use super::value::Step;
+use super::{Db, Effects, Entry, Millis, Observed, ObservedKey, Tx, Value, reclaim};
+
+/// The room that each of the journal's lists keeps between units, in bytes.
+const KEPT_CAPACITY: usize = 256 * 1024;
+
+/// A short byte string that the journal holds until the unit ends.
+#[derive(Clone, Copy, Debug)]
+pub struct Kept {
+    start: usize,
+    len: u32,
+}
+
+/// Where [`Kept`] strings live: `&kept[handle]`.
+#[derive(Default)]
+pub struct KeptBytes(Vec<u8>);
+
+impl Index<Kept> for KeptBytes {
+    type Output = [u8];
+
+    #[inline]
+    fn index(&self, kept: Kept) -> &[u8] {
+        &self.0[kept.start..][..kept.len as usize]
+    }
+}
+
+pub(super) enum Undo {
+    Created {
+        key: Kept,
+    },
+    /// The entry was replaced or removed.
+    Displaced(Entry),
+    Expiry {
+        key: Kept,
+        old: Option<Millis>,
+    },
+    Patched {
+        key: Kept,
+        offset: usize,
+        old: Kept,
+        old_len: usize,
+    },
+    Edited {
+        key: Kept,
+        step: Step,
+    },
+    Moved {
+        key: Kept,
+        to_db: usize,
+        to_key: Kept,
+    },
+    Flushed(Box<Db>),
+    Swapped {
+        with: usize,
+    },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+struct Touch {
+    key: ObservedKey,
+    trips_watchers: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Journal {
+    /// Each with the database that it applies to.
+    pub undo: Vec<(usize, Undo)>,
+    kept: KeptBytes,
+    touches: Vec<Touch>,
+    pub effects: Effects,
+    pub wants_effects: bool,
+}
+
+impl Journal {
+    #[inline]
+    pub fn keep(&mut self, bytes: &[u8]) -> Kept {
+        let len = bytes.len().try_into().expect("strings are limited far below 4 GiB");
+        let kept = Kept { start: self.kept.0.len(), len };
+        self.kept.0.extend_from_slice(bytes);
+        kept
+    }
+
+    #[inline]
+    pub fn effects(&mut self, db: usize) -> Option<&mut Effects> {
+        self.wants_effects.then(|| {
+            self.effects.select(db);
+            &mut self.effects
+        })
+    }
+
+    /// Notes a change to `key`, if anyone observes it.
+    #[inline]
+    pub fn touch(&mut self, observed: &Observed, db: usize, key: Key<'_>, trips_watchers: bool) {
+        if let Some(key) = observed.find_hashed(db, key) {
+            self.touch_observed(key, trips_watchers);
+        }
+    }
+
+    pub fn touch_observed(&mut self, key: ObservedKey, trips_watchers: bool) {
+        self.touches.push(Touch { key, trips_watchers });
+    }
+}
+
+/// A point within a unit that it can go back to.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Savepoint {
+    undo: usize,
+    kept: usize,
+    touches: usize,
+    effects: EffectsEnd,
+}
+
+impl Savepoint {
+    /// The start of the unit.
+    pub fn start() -> Self {
+        Self::default()
+    }
+}
+
+/// Ending a unit, or part of one.
+impl Tx {
+    #[inline]
+    pub fn savepoint(&self) -> Savepoint {
+        let journal = &self.journal;
+        Savepoint {
+            undo: journal.undo.len(),
+            kept: journal.kept.0.len(),
+            touches: journal.touches.len(),
+            effects: journal.effects.end(),
+        }
+    }
+
+    /// Whether the unit has anything to commit.
+    #[inline]
+    pub fn has_changes(&self) -> bool {
+        !self.journal.undo.is_empty() || !self.journal.effects.is_empty()
+    }
+
+    /// The unit's effects so far. Empty unless [`Self::record_effects`] is on.
+    #[inline]
+    pub fn effects(&self) -> &Effects {
+        &self.journal.effects
+    }
+
+    /// Reverses every change since `savepoint`, so that nobody will learn of them.
+    pub fn roll_back_to(&mut self, savepoint: Savepoint) {
+        while self.journal.undo.len() > savepoint.undo
+            && let Some((db, undo)) = self.journal.undo.pop()
+        {
+            self.reverse(db, undo);
+        }
+        self.journal.kept.0.truncate(savepoint.kept);
+        self.journal.touches.truncate(savepoint.touches);
+        self.journal.effects.truncate(savepoint.effects);
+        if !self.has_changes() {
+            self.shrink_journal();
+        }
+    }
+
+    /// Makes the unit's changes final. `changed` hears of each observed key among them.
+    #[inline]
+    pub fn commit(&mut self, mut changed: impl FnMut(ObservedKey)) {
+        for touch in self.journal.touches.drain(..) {
+            if touch.trips_watchers {
+                self.observed.raise_version(touch.key);
+            }
+            changed(touch.key);
+        }
+        self.counters.changes += self.journal.undo.len() as u64;
+        while let Some((_, undo)) = self.journal.undo.pop() {
+            match undo {
+                Undo::Displaced(entry) if entry.held().is_some() => {
+                    let items = entry.value().item_count();
+                    self.discard(entry, items);
+                }
+                Undo::Flushed(db) => self.retire(*db),
+                _ => {}
+            }
+        }
+        self.journal.kept.0.clear();
+        self.journal.effects.truncate(EffectsEnd::default());
+        self.shrink_journal();
+    }
+
+    pub(super) fn discard(&self, garbage: impl Send + 'static, items: usize) {
+        if items > reclaim::MANY_ITEMS && !self.frees_at_once {
+            reclaim::in_background(garbage);
+        }
+    }
+
+    #[inline]
+    fn shrink_journal(&mut self) {
+        let journal = &mut self.journal;
+        journal.undo.shrink_to(KEPT_CAPACITY / size_of::<(usize, Undo)>());
+        journal.touches.shrink_to(KEPT_CAPACITY / size_of::<Touch>());
+        journal.kept.0.shrink_to(KEPT_CAPACITY);
+        journal.effects.shrink_to(KEPT_CAPACITY);
+    }
+
+    fn reverse(&mut self, db: usize, undo: Undo) {
+        const THERE: &str = "later changes were undone first";
+        let kept = &self.journal.kept;
+        let find = |key: Kept| Key::new(&kept[key]);
+        match undo {
+            Undo::Created { key } => drop(self.dbs[db].remove(find(key))),
+            Undo::Displaced(entry) => drop(self.dbs[db].put(Key::new(entry.key()).hash, entry)),
+            Undo::Expiry { key, old } => drop(self.dbs[db].set_expiry(find(key), old)),
+            Undo::Patched { key, offset, old, old_len } => {
+                let value = self.dbs[db].get_mut(find(key)).and_then(Entry::held_mut);
+                let Some(Value::String(bytes)) = value else { unreachable!("{THERE}") };
+                bytes[offset..][..kept[old].len()].copy_from_slice(&kept[old]);
+                bytes.truncate(old_len);
+                bytes.shrink_to(old_len * 2);
+            }
+            Undo::Edited { key, step } => {
+                let value = self.dbs[db].get_mut(find(key)).and_then(Entry::held_mut);
+                value.expect(THERE).undo(step, kept);
+            }
+            Undo::Moved { key, to_db, to_key } => {
+                let mut entry = self.dbs[to_db].remove(find(to_key)).expect(THERE);
+                entry.rename(&kept[key]);
+                self.dbs[db].put(find(key).hash, entry);
+            }
+            Undo::Flushed(old) => self.dbs[db] = *old,
+            Undo::Swapped { with } => self.dbs.swap(db, with),
+        }
+    }
+}

@@ -1,0 +1,22 @@
+//! Frees large values on another thread, so that deleting one holds nobody up.
+
+use std::sync::LazyLock;
+use std::sync::mpsc::{SyncSender, sync_channel};
+
+/// A value with more items than this is worth handing over.
+pub(super) const MANY_ITEMS: usize = 1024;
+
+/// When this many values are waiting, the caller frees its own.
+const MAX_WAITING: usize = 256;
+
+pub(super) fn in_background(garbage: impl Send + 'static) {
+    static QUEUE: LazyLock<SyncSender<Box<dyn Send>>> = LazyLock::new(|| {
+        let (queue, waiting) = sync_channel(MAX_WAITING);
+        // Without the thread the channel is closed, and callers free their own.
+        let _ = std::thread::Builder::new()
+            .name("reclaim".into())
+            .spawn(|| waiting.into_iter().for_each(drop));
+        queue
+    });
+    let _ = QUEUE.try_send(Box::new(garbage));
+}

@@ -1,0 +1,353 @@
+//! A hash table that never rehashes more than one small segment at a time.
+//!
+//! Some bits of an item's hash are its *position*. Each segment owns an aligned range of
+//! positions, found through a directory. A full segment splits in two and sparse neighbours merge,
+//! so a position keeps its meaning while the table changes size and can serve as a cursor.
+
+use std::hash::{BuildHasher, Hasher, RandomState};
+use std::sync::LazyLock;
+
+use foldhash::{SharedSeed, quality::FoldHasher};
+use hashbrown::HashTable;
+
+use super::Millis;
+
+const POSITION_BITS: u32 = 22;
+const GENERATION_BITS: u32 = 14;
+const BUCKET_BITS: u32 = 10;
+const SEGMENT_CAPACITY: usize = (1 << BUCKET_BITS) / 8 * 7;
+
+/// Hashes with a secret seed, so that clients cannot choose keys that collide.
+#[inline]
+pub fn hash_bytes(bytes: &[u8]) -> u64 {
+    static SEEDS: LazyLock<(u64, SharedSeed)> = LazyLock::new(|| {
+        let random = RandomState::new();
+        (random.hash_one(0), SharedSeed::from_u64(random.hash_one(1)))
+    });
+    let (seed, shared) = &*SEEDS;
+    let mut hasher = FoldHasher::with_seed(*seed, shared);
+    hasher.write(bytes);
+    hasher.finish()
+}
+
+/// Uses the bits that hashbrown does not: it takes the lowest for buckets and the highest for tags.
+#[inline]
+fn position_of(hash: u64) -> u32 {
+    (hash >> 32) as u32 & ((1 << POSITION_BITS) - 1)
+}
+
+/// Callers hash with [`hash_bytes`], and pass `rehash` to give the hash of a stored item.
+#[derive(Clone, Debug)]
+pub struct Table<T> {
+    /// For each prefix of `depth` bits, the index of its segment.
+    directory: Vec<u32>,
+    depth: u32,
+    segments: Vec<Segment<T>>,
+    len: usize,
+}
+
+#[derive(Clone, Debug)]
+struct Segment<T> {
+    items: HashTable<T>,
+    start: u32,
+    depth: u8,
+    /// Changes whenever items move between buckets.
+    generation: u16,
+    /// No item is due before this time; see [`Table::sweep`].
+    deadline: Millis,
+}
+
+impl<T> Segment<T> {
+    fn width(&self) -> u32 {
+        1 << (POSITION_BITS - u32::from(self.depth))
+    }
+
+    fn next_generation(&self) -> u16 {
+        (self.generation + 1) % (1 << GENERATION_BITS)
+    }
+
+    /// Empties the segment, leaving room for `capacity` items.
+    fn renew(&mut self, capacity: usize) -> HashTable<T> {
+        self.generation = self.next_generation();
+        std::mem::replace(&mut self.items, HashTable::with_capacity(capacity))
+    }
+
+    fn absorb(&mut self, items: HashTable<T>, rehash: impl Fn(&T) -> u64) {
+        for item in items {
+            self.items.insert_unique(rehash(&item), item, &rehash);
+        }
+    }
+}
+
+impl<T> Default for Table<T> {
+    fn default() -> Self {
+        let items = HashTable::new();
+        let whole = Segment { items, start: 0, depth: 0, generation: 0, deadline: Millis::MAX };
+        Self { directory: vec![0], depth: 0, segments: vec![whole], len: 0 }
+    }
+}
+
+impl<T> Table<T> {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    #[inline]
+    pub fn find(&self, hash: u64, is_it: impl FnMut(&T) -> bool) -> Option<&T> {
+        self.segments[self.index_at(position_of(hash))].items.find(hash, is_it)
+    }
+
+    #[inline]
+    pub fn find_mut(&mut self, hash: u64, is_it: impl FnMut(&T) -> bool) -> Option<&mut T> {
+        let index = self.index_at(position_of(hash));
+        self.segments[index].items.find_mut(hash, is_it)
+    }
+
+    /// Adds an item that is not there yet.
+    #[inline]
+    pub fn insert(&mut self, hash: u64, item: T, rehash: impl Fn(&T) -> u64) {
+        loop {
+            let index = self.index_at(position_of(hash));
+            let items = &mut self.segments[index].items;
+            if items.len() < items.capacity() {
+                items.insert_unique(hash, item, rehash);
+                self.len += 1;
+                return;
+            }
+            self.make_room(index, &rehash);
+        }
+    }
+
+    #[inline]
+    pub fn remove(
+        &mut self,
+        hash: u64,
+        is_it: impl FnMut(&T) -> bool,
+        rehash: impl Fn(&T) -> u64,
+    ) -> Option<T> {
+        let index = self.index_at(position_of(hash));
+        let items = &mut self.segments[index].items;
+        let (item, _) = items.find_entry(hash, is_it).ok()?.remove();
+        self.len -= 1;
+        if items.num_buckets() > 16 && items.len() < items.num_buckets() / 8 || items.is_empty() {
+            self.shrink(index, &rehash);
+        }
+        Some(item)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = &T> {
+        self.segments.iter().flat_map(|segment| segment.items.iter())
+    }
+
+    /// An item picked nearly evenly.
+    pub fn random(&self, rng: &mut fastrand::Rng) -> Option<&T> {
+        while !self.is_empty() {
+            let items = &self.segments[rng.usize(..self.segments.len())].items;
+            if let Some(item) = items.get_bucket(rng.usize(..items.num_buckets())) {
+                return Some(item);
+            }
+        }
+        None
+    }
+
+    /// Visits about `count` items from `cursor` on, and gives the next cursor, or 0 at the end.
+    ///
+    /// An item that stays from cursor 0 to the end is visited at least once. Cursors stay below
+    /// 10^14, so they survive being a Lua number and being printed as one.
+    pub fn scan<'a>(&'a self, cursor: u64, count: usize, mut visit: impl FnMut(&'a T)) -> u64 {
+        let bits = |shift: u32, width: u32| (cursor >> shift) as usize & ((1 << width) - 1);
+        let mut position = bits(BUCKET_BITS + GENERATION_BITS, POSITION_BITS) as u32;
+        let (generation, mut bucket) = (bits(BUCKET_BITS, GENERATION_BITS), bits(0, BUCKET_BITS));
+        let mut left = count.max(1);
+        while position < 1 << POSITION_BITS {
+            let segment = &self.segments[self.index_at(position)];
+            let buckets = segment.items.num_buckets();
+            // If the items have moved, the whole segment goes at once, so that a scan always ends.
+            let moved = bucket > 0 && usize::from(segment.generation) != generation;
+            let may_pause = !moved && buckets <= 1 << BUCKET_BITS;
+            for at in if moved { 0 } else { bucket }..buckets {
+                let Some(item) = segment.items.get_bucket(at) else { continue };
+                if left == 0 && (may_pause || at == 0 && !moved) {
+                    let place = u64::from(position) << GENERATION_BITS;
+                    return (place | u64::from(segment.generation)) << BUCKET_BITS | at as u64;
+                }
+                visit(item);
+                left = left.saturating_sub(1);
+            }
+            (position, bucket) = (segment.start + segment.width(), 0);
+        }
+        0
+    }
+
+    /// Notes that the item with this hash is due at `deadline`.
+    #[inline]
+    pub(super) fn note_deadline(&mut self, hash: u64, deadline: Millis) {
+        let index = self.index_at(position_of(hash));
+        let earliest = &mut self.segments[index].deadline;
+        *earliest = deadline.min(*earliest);
+    }
+
+    /// Visits the items of the first segment from `*next` on that may hold one due before `now`.
+    /// `visit` gives the deadline of an item that stays. False means that no such segment is left.
+    pub(super) fn sweep(
+        &mut self,
+        next: &mut usize,
+        now: Millis,
+        visit: impl FnMut(&T) -> Option<Millis>,
+    ) -> bool {
+        while let Some(segment) = self.segments.get_mut(*next) {
+            *next += 1;
+            if segment.deadline < now {
+                let earliest = segment.items.iter().filter_map(visit).min();
+                segment.deadline = earliest.unwrap_or(Millis::MAX);
+                return true;
+            }
+        }
+        false
+    }
+
+    /// The bytes that the table itself has allocated.
+    pub fn memory_usage(&self) -> usize {
+        let buckets: usize = self.segments.iter().map(|s| s.items.allocation_size()).sum();
+        buckets + size_of_val(&self.directory[..]) + size_of_val(&self.segments[..])
+    }
+
+    #[inline]
+    fn index_at(&self, position: u32) -> usize {
+        self.directory[(position >> (POSITION_BITS - self.depth)) as usize] as usize
+    }
+
+    fn point_directory_at(&mut self, index: usize) {
+        let (segment, shift) = (&self.segments[index], POSITION_BITS - self.depth);
+        let (first, count) = (segment.start >> shift, segment.width() >> shift);
+        self.directory[first as usize..][..count as usize].fill(index as u32);
+    }
+
+    #[cold]
+    fn make_room(&mut self, index: usize, rehash: &impl Fn(&T) -> u64) {
+        let segment = &mut self.segments[index];
+        let len = segment.items.len();
+        if len < SEGMENT_CAPACITY * 3 / 4 || segment.width() == 1 {
+            let items = segment.renew(len + len / 3 + 1);
+            return segment.absorb(items, rehash);
+        }
+        let items = segment.renew(SEGMENT_CAPACITY);
+        segment.depth += 1;
+        let start = segment.start + segment.width();
+        let mut upper =
+            Segment { items: HashTable::with_capacity(SEGMENT_CAPACITY), start, ..*segment };
+        // Hashing first, in a loop of its own, lets the cache misses overlap.
+        let hashes: Vec<u64> = items.iter().map(rehash).collect();
+        for (item, hash) in items.into_iter().zip(hashes) {
+            let half = if position_of(hash) < start { &mut *segment } else { &mut upper };
+            half.items.insert_unique(hash, item, rehash);
+        }
+        if u32::from(upper.depth) > self.depth {
+            self.directory = self.directory.iter().flat_map(|&index| [index, index]).collect();
+            self.depth += 1;
+        }
+        self.segments.push(upper);
+        self.point_directory_at(self.segments.len() - 1);
+    }
+
+    #[cold]
+    fn shrink(&mut self, mut index: usize, rehash: &impl Fn(&T) -> u64) {
+        let mut merged = Vec::new();
+        let mut len = self.segments[index].items.len();
+        while self.segments[index].depth > 0 {
+            let segment = &self.segments[index];
+            let other = self.index_at(segment.start ^ segment.width());
+            let buddy = &self.segments[other];
+            if buddy.depth != segment.depth || len + buddy.items.len() > SEGMENT_CAPACITY / 2 {
+                break;
+            }
+            let buddy = self.segments.swap_remove(other);
+            if index == self.segments.len() {
+                index = other;
+            } else if other < self.segments.len() {
+                self.point_directory_at(other);
+            }
+            let segment = &mut self.segments[index];
+            segment.depth -= 1;
+            segment.start = segment.start.min(buddy.start);
+            segment.deadline = segment.deadline.min(buddy.deadline);
+            segment.generation = segment.generation.max(buddy.generation);
+            len += buddy.items.len();
+            merged.push(buddy.items);
+            self.point_directory_at(index);
+        }
+        if self.segments.len() == 1 && self.depth > 0 {
+            (self.directory, self.depth) = (vec![0], 0);
+            self.segments.shrink_to_fit();
+        }
+        let segment = &mut self.segments[index];
+        if !merged.is_empty() || segment.items.num_buckets() > 16 {
+            merged.push(segment.renew(len + len / 2));
+            merged.into_iter().for_each(|items| segment.absorb(items, rehash));
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    fn hash(item: &u32) -> u64 {
+        hash_bytes(&item.to_le_bytes())
+    }
+
+    #[test]
+    fn a_scan_misses_nothing_while_the_table_grows_and_shrinks() {
+        let mut rng = fastrand::Rng::with_seed(7);
+        let (mut table, staying) = (Table::default(), 0..3000u32);
+        staying.clone().for_each(|item| table.insert(hash(&item), item, hash));
+        let (mut seen, mut cursor, mut passing) = (HashSet::new(), 0, 3000..3000);
+        loop {
+            cursor = table.scan(cursor, 100, |item| _ = seen.insert(*item));
+            assert!(cursor < 100_000_000_000_000);
+            if cursor == 0 {
+                break;
+            }
+            let end = passing.end + if rng.bool() { rng.u32(..4000) } else { 0 };
+            (passing.end..end).for_each(|item| table.insert(hash(&item), item, hash));
+            let start = if end == passing.end { end } else { passing.start };
+            for item in passing.start..start {
+                assert_eq!(table.remove(hash(&item), |x| *x == item, hash), Some(item));
+            }
+            passing = start..end;
+        }
+        assert!(staying.clone().all(|item| seen.contains(&item)));
+        assert_eq!(table.len(), staying.len() + passing.len());
+    }
+
+    #[test]
+    fn a_quiet_scan_honours_the_count_and_repeats_nothing() {
+        let mut table = Table::default();
+        (0..5000u32).for_each(|item| table.insert(hash(&item), item, hash));
+        let (mut seen, mut cursor) = (Vec::new(), 0);
+        for page in 1..=500 {
+            cursor = table.scan(cursor, 10, |item| seen.push(*item));
+            assert_eq!(seen.len(), page * 10);
+        }
+        seen.sort_unstable();
+        assert_eq!((cursor, seen), (0, (0..5000).collect()));
+    }
+
+    #[test]
+    fn an_emptied_table_gives_its_memory_back() {
+        let mut table = Table::default();
+        (0..30_000u32).for_each(|item| table.insert(hash(&item), item, hash));
+        for item in 0..30_000 {
+            assert_eq!(table.remove(hash(&item), |x| *x == item, hash), Some(item));
+        }
+        assert!(table.memory_usage() < 300, "{}", table.memory_usage());
+    }
+}

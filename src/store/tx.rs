@@ -1,0 +1,454 @@
+//! The one way to read and change data.
+//!
+//! Each primitive notes the key for its observers, records how to undo the change, and appends
+//! its effect. Nothing is final until [`Tx::commit`].
+
+use std::cell::{Cell, RefCell};
+
+use super::db::Key;
+use super::entry::Contents;
+use super::expiry::OwnedKey;
+use super::journal::{Journal, Undo};
+use super::snapshot::Capture;
+use super::{
+    Db, Effects, Entry, ExpiryMode, Millis, Observed, Text, Value, ValueRef, Variant, WrongType,
+};
+use crate::resp::number::spell_int;
+
+/// What happens to a key's expiry time when its value is replaced.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Expiry {
+    Never,
+    Keep,
+    At(Millis),
+}
+
+#[derive(Debug, Default)]
+pub struct Counters {
+    /// Committed changes. It never goes down.
+    pub changes: u64,
+    pub expired: u64,
+    pub hits: Cell<u64>,
+    pub misses: Cell<u64>,
+}
+
+pub struct Tx {
+    pub observed: Observed,
+    pub counters: Counters,
+    /// Whether large values are freed before the commit returns, as they must be when memory is short.
+    pub frees_at_once: bool,
+    /// The longest string that a command may build.
+    pub max_string_len: usize,
+    pub(super) dbs: Vec<Db>,
+    pub(super) selected: usize,
+    pub(super) journal: Journal,
+    pub(super) capture: Capture,
+    pub(super) now: Millis,
+    /// Keys that expire before this time are gone.
+    pub(super) horizon: Millis,
+    pub(super) expiry_mode: ExpiryMode,
+    pub(super) noticed: RefCell<Vec<(usize, OwnedKey)>>,
+    pub(super) next_sweep: usize,
+    seeds: RefCell<fastrand::Rng>,
+}
+
+/// Set-up and reading. Expired keys read as missing.
+impl Tx {
+    pub fn new(databases: usize, seed: u64) -> Self {
+        Self {
+            observed: Observed::default(),
+            counters: Counters::default(),
+            frees_at_once: false,
+            max_string_len: 512 << 20,
+            dbs: std::iter::repeat_with(Db::default).take(databases).collect(),
+            selected: 0,
+            journal: Journal::default(),
+            capture: Capture::default(),
+            now: 0,
+            horizon: 0,
+            expiry_mode: ExpiryMode::default(),
+            noticed: RefCell::default(),
+            next_sweep: 0,
+            seeds: RefCell::new(fastrand::Rng::with_seed(seed)),
+        }
+    }
+
+    /// Turns effects on or off, between units.
+    pub fn record_effects(&mut self, wanted: bool) {
+        self.journal.wants_effects = wanted;
+    }
+
+    pub fn dbs(&self) -> &[Db] {
+        &self.dbs
+    }
+
+    #[inline]
+    pub fn selected(&self) -> usize {
+        self.selected
+    }
+
+    #[inline]
+    pub fn select(&mut self, db: usize) {
+        self.selected = db;
+    }
+
+    /// Random numbers for one command.
+    pub fn rng(&self) -> fastrand::Rng {
+        self.seeds.borrow_mut().fork()
+    }
+
+    /// Looks a key up on behalf of a read, which counts as a hit or a miss.
+    #[inline]
+    pub fn entry(&self, key: &[u8]) -> Option<&Entry> {
+        let entry = self.peek(key);
+        let counter = if entry.is_some() { &self.counters.hits } else { &self.counters.misses };
+        counter.set(counter.get() + 1);
+        entry
+    }
+
+    /// Looks a key up without counting.
+    #[inline]
+    pub fn peek(&self, key: &[u8]) -> Option<&Entry> {
+        self.peek_in(self.selected, key)
+    }
+
+    #[inline]
+    pub fn peek_in(&self, db: usize, key: &[u8]) -> Option<&Entry> {
+        self.live(db, self.dbs[db].get(Key::new(key))?)
+    }
+
+    #[inline]
+    pub fn string(&self, key: &[u8]) -> Result<Option<Text<'_>>, WrongType> {
+        self.entry(key).map(Entry::text).transpose()
+    }
+
+    /// The collection at `key`: `tx.get::<Hash>(key)?`.
+    #[inline]
+    pub fn get<T: Variant>(&self, key: &[u8]) -> Result<Option<&T>, WrongType> {
+        self.entry(key).map(|entry| T::of(entry.value()).ok_or(WrongType)).transpose()
+    }
+
+    pub fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.dbs[self.selected].iter().filter_map(|entry| self.live(self.selected, entry))
+    }
+
+    /// See [`Table::scan`](super::Table::scan).
+    pub fn scan<'a>(&'a self, cursor: u64, count: usize, mut visit: impl FnMut(&'a Entry)) -> u64 {
+        let db = self.selected;
+        self.dbs[db]
+            .entries
+            .scan(cursor, count, |entry| self.live(db, entry).into_iter().for_each(&mut visit))
+    }
+
+    pub fn random_entry(&self) -> Option<&Entry> {
+        let (db, mut rng) = (self.selected, self.rng());
+        let mut tries = std::iter::from_fn(|| self.dbs[db].entries.random(&mut rng)).take(100);
+        tries.find_map(|entry| self.live(db, entry)).or_else(|| self.entries().next())
+    }
+
+    /// Starts loading a key that a command will soon need.
+    #[inline]
+    pub fn prefetch(&self, db: usize, key: &[u8]) {
+        self.dbs[db].entries.find(Key::new(key).hash, |entry| {
+            entry.prefetch();
+            true
+        });
+    }
+}
+
+impl Entry {
+    #[inline]
+    pub fn text(&self) -> Result<Text<'_>, WrongType> {
+        match self.value() {
+            ValueRef::String(text) => Ok(text),
+            _ => Err(WrongType),
+        }
+    }
+}
+
+/// The primitive changes to keys and strings. [`Tx::edit`] has those to collections.
+impl Tx {
+    /// Makes `key` a string, whatever it was.
+    #[inline]
+    pub fn set_string(&mut self, key: &[u8], text: Text<'_>, expiry: Expiry) {
+        let (key, db) = (Key::new(key), self.selected);
+        let expiry = match expiry {
+            Expiry::Never => None,
+            Expiry::At(time) => Some(time),
+            Expiry::Keep => {
+                self.dbs[db].get(key).and_then(Entry::expiry).filter(|time| *time >= self.horizon)
+            }
+        };
+        self.place(db, key, text.into(), expiry);
+        self.journal.touch(&self.observed, db, key, true);
+        if let Some(effects) = self.journal.effects(db) {
+            match expiry {
+                None => effects.command(&[b"SET", key.bytes, &text.bytes()]),
+                Some(time) => {
+                    effects.command(&[b"SET", key.bytes, &text.bytes(), b"PXAT", &spell_int(time)])
+                }
+            }
+        }
+    }
+
+    /// Writes `patch` into a string at `offset`, padding with zeros, and gives the new length.
+    /// The caller has checked that length against [`Self::max_string_len`].
+    pub fn patch_string(
+        &mut self,
+        key: &[u8],
+        offset: usize,
+        patch: &[u8],
+    ) -> Result<usize, WrongType> {
+        let (key, db) = (Key::new(key), self.selected);
+        let entry = self.entry_for_write(db, key);
+        let text = entry.map(Entry::text).transpose()?;
+        if patch.is_empty() {
+            return Ok(text.map_or(0, Text::len));
+        }
+        let end = offset + patch.len();
+        if entry.and_then(Entry::held).is_none() {
+            let expiry = entry.and_then(Entry::expiry);
+            let bytes = text.map_or(Vec::new(), |text| text.bytes().to_vec());
+            self.place(db, key, Contents::Value(Value::String(bytes)), expiry);
+        }
+        let Some(Value::String(bytes)) = self.dbs[db].get_mut(key).and_then(Entry::held_mut) else {
+            unreachable!("the key was just made a growable string")
+        };
+        let old_len = bytes.len();
+        let old = self.journal.keep(&bytes[offset.min(old_len)..end.min(old_len)]);
+        if end > bytes.capacity() {
+            // Room to grow makes a run of APPENDs linear; a jump far past the end gets none.
+            bytes.reserve_exact(end.max(old_len + old_len / 2) - old_len);
+        }
+        bytes.resize(end.max(old_len), 0);
+        bytes[offset..end].copy_from_slice(patch);
+        let undo = Undo::Patched { key: self.journal.keep(key.bytes), offset, old, old_len };
+        self.finish(db, key, undo, |effects| {
+            effects.command(&[b"SETRANGE", key.bytes, &spell_int(offset as i64), patch]);
+        });
+        Ok(end.max(old_len))
+    }
+
+    /// Makes a whole value the key's, in database `db`. `describe` gives the effects that do the
+    /// same, run in the selected database, including the removal of any old value.
+    pub fn put(
+        &mut self,
+        db: usize,
+        key: &[u8],
+        value: Value,
+        expiry: Option<Millis>,
+        describe: impl FnOnce(&Value, &mut Effects),
+    ) {
+        let key = Key::new(key);
+        self.entry_for_write(db, key);
+        if let Some(effects) = self.journal.effects(self.selected) {
+            describe(&value, effects);
+            effects.close();
+        }
+        match value {
+            Value::String(bytes) if u8::try_from(bytes.len()).is_ok() => {
+                self.place(db, key, Text::Bytes(&bytes).into(), expiry);
+            }
+            value => self.place(db, key, Contents::Value(value), expiry),
+        }
+        self.journal.touch(&self.observed, db, key, true);
+    }
+
+    /// Removes a key, and says whether it existed.
+    #[inline]
+    pub fn delete(&mut self, key: &[u8]) -> bool {
+        let (key, db) = (Key::new(key), self.selected);
+        let existed = self.entry_for_write(db, key).is_some();
+        if existed {
+            self.remove(db, key);
+        }
+        existed
+    }
+
+    /// Sets or clears the expiry time of a key, if it exists. A time in the past deletes it.
+    pub fn set_expiry(&mut self, key: &[u8], expiry: Option<Millis>) {
+        let (key, db) = (Key::new(key), self.selected);
+        if self.entry_for_write(db, key).is_none() {
+            return;
+        }
+        if expiry.is_some_and(|time| self.is_past(time)) {
+            return self.remove(db, key);
+        }
+        let old = self.dbs[db].set_expiry(key, expiry);
+        let undo = Undo::Expiry { key: self.journal.keep(key.bytes), old };
+        self.finish(db, key, undo, |effects| match expiry {
+            Some(time) => effects.command(&[b"PEXPIREAT", key.bytes, &spell_int(time)]),
+            None => effects.command(&[b"PERSIST", key.bytes]),
+        });
+    }
+
+    /// Gives a key that exists another name, in place of any key of that name.
+    pub fn rename(&mut self, key: &[u8], to_key: &[u8]) {
+        self.relocate(key, self.selected, to_key, &[b"RENAME", key, to_key]);
+    }
+
+    /// Moves a key that exists to a database that lacks it.
+    pub fn move_to(&mut self, key: &[u8], to_db: usize) {
+        self.relocate(key, to_db, key, &[b"MOVE", key, &spell_int(to_db as i64)]);
+    }
+
+    pub fn flush(&mut self, db: usize) {
+        if self.dbs[db].is_empty() {
+            return;
+        }
+        self.touch_existing(db, &[db]);
+        let old = std::mem::take(&mut self.dbs[db]);
+        self.journal.undo.push((db, Undo::Flushed(Box::new(old))));
+        if let Some(effects) = self.journal.effects(db) {
+            effects.command(&[b"FLUSHDB"]);
+        }
+    }
+
+    pub fn swap(&mut self, db: usize, with: usize) {
+        if db == with {
+            return;
+        }
+        self.touch_existing(db, &[db, with]);
+        self.touch_existing(with, &[db, with]);
+        self.dbs.swap(db, with);
+        self.journal.undo.push((db, Undo::Swapped { with }));
+        self.add_effect(&[b"SWAPDB", &spell_int(db as i64), &spell_int(with as i64)]);
+    }
+
+    /// Adds an effect that is not about one database, such as loading a function.
+    pub fn add_effect(&mut self, args: &[&[u8]]) {
+        if self.journal.wants_effects {
+            self.journal.effects.command(args);
+        }
+    }
+
+    /// Stores an entry outside any unit, with no undo and no effect, to load a snapshot.
+    /// False means that it replaced one.
+    pub fn load(&mut self, db: usize, key: &[u8], value: Value, expiry: Option<Millis>) -> bool {
+        self.load_contents(db, key, Contents::Value(value), expiry)
+    }
+
+    /// [`Self::load`] for a string.
+    pub fn load_string(
+        &mut self,
+        db: usize,
+        key: &[u8],
+        text: Text<'_>,
+        expiry: Option<Millis>,
+    ) -> bool {
+        self.load_contents(db, key, text.into(), expiry)
+    }
+
+    /// Takes over the databases of `loaded`, as a replica does after a full sync. There is no
+    /// effect and no snapshot may be under way. Commit afterwards, so that observers hear of it.
+    pub fn replace_data(&mut self, loaded: Self) {
+        assert_eq!(loaded.dbs.len(), self.dbs.len());
+        // Loaded entries carry the mark of their own keyspace.
+        self.capture.mark = loaded.capture.mark;
+        for (db, new) in loaded.dbs.into_iter().enumerate() {
+            self.touch_existing(db, &[db]);
+            let old = std::mem::replace(&mut self.dbs[db], new);
+            self.journal.undo.push((db, Undo::Flushed(Box::new(old))));
+            self.touch_existing(db, &[db]);
+        }
+    }
+}
+
+/// The steps that primitives are made of.
+impl Tx {
+    /// The entry that a write may go on to change. An expired one is removed first.
+    #[inline]
+    fn entry_for_write(&mut self, db: usize, key: Key<'_>) -> Option<&Entry> {
+        if self.dbs[db].get(key)?.is_expired(self.horizon) {
+            self.remove_expired(db, key);
+            return None;
+        }
+        let entry = self.dbs[db].get(key)?;
+        self.capture.preserve(self.dbs[db].walk, entry);
+        Some(entry)
+    }
+
+    #[inline]
+    pub(super) fn place(
+        &mut self,
+        db: usize,
+        key: Key<'_>,
+        contents: Contents<'_>,
+        expiry: Option<Millis>,
+    ) {
+        let entry = Entry::new(key.bytes, contents, expiry, self.capture.mark);
+        match self.dbs[db].put(key.hash, entry) {
+            Some(old) => self.keep_displaced(db, old),
+            None => {
+                let key = self.journal.keep(key.bytes);
+                self.journal.undo.push((db, Undo::Created { key }));
+            }
+        }
+    }
+
+    #[inline]
+    pub(super) fn displace(&mut self, db: usize, key: Key<'_>) {
+        if let Some(old) = self.dbs[db].remove(key) {
+            self.keep_displaced(db, old);
+        }
+    }
+
+    #[inline]
+    fn keep_displaced(&mut self, db: usize, old: Entry) {
+        self.capture.preserve(self.dbs[db].walk, &old);
+        self.journal.undo.push((db, Undo::Displaced(old)));
+    }
+
+    pub(super) fn remove(&mut self, db: usize, key: Key<'_>) {
+        self.displace(db, key);
+        self.journal.touch(&self.observed, db, key, true);
+        if let Some(effects) = self.journal.effects(db) {
+            effects.command(&[b"DEL", key.bytes]);
+        }
+    }
+
+    fn finish(&mut self, db: usize, key: Key<'_>, undo: Undo, describe: impl FnOnce(&mut Effects)) {
+        self.journal.undo.push((db, undo));
+        self.journal.touch(&self.observed, db, key, true);
+        self.journal.effects(db).map(describe);
+    }
+
+    fn relocate(&mut self, key: &[u8], to_db: usize, to_key: &[u8], effect: &[&[u8]]) {
+        let (db, key, to_key) = (self.selected, Key::new(key), Key::new(to_key));
+        if self.entry_for_write(db, key).is_none() || (db, key.bytes) == (to_db, to_key.bytes) {
+            return;
+        }
+        self.entry_for_write(to_db, to_key);
+        self.displace(to_db, to_key);
+        let mut entry = self.dbs[db].remove(key).expect("it was just found");
+        entry.rename(to_key.bytes);
+        entry.snapshot().set(self.capture.mark);
+        self.dbs[to_db].put(to_key.hash, entry);
+        let (kept, kept_to) = (self.journal.keep(key.bytes), self.journal.keep(to_key.bytes));
+        self.finish(db, key, Undo::Moved { key: kept, to_db, to_key: kept_to }, |effects| {
+            effects.command(effect)
+        });
+        self.journal.touch(&self.observed, to_db, to_key, true);
+    }
+
+    /// Touches each key observed in `db` that exists in any of `sources`.
+    fn touch_existing(&mut self, db: usize, sources: &[usize]) {
+        for (observed, key) in self.observed.in_db(db) {
+            let mut found = sources.iter().filter_map(|&source| self.dbs[source].get(key));
+            if found.any(|entry| !entry.is_expired(self.horizon)) {
+                self.journal.touch_observed(observed, true);
+            }
+        }
+    }
+
+    fn load_contents(
+        &mut self,
+        db: usize,
+        key: &[u8],
+        contents: Contents<'_>,
+        expiry: Option<Millis>,
+    ) -> bool {
+        let entry = Entry::new(key, contents, expiry, self.capture.mark);
+        self.dbs[db].put(Key::new(key).hash, entry).is_none()
+    }
+}

@@ -1,0 +1,229 @@
+//! The types of value that a key can hold.
+
+use std::ops::Deref;
+
+use super::KeptBytes;
+use super::{hash::Hash, list::List, set::Set, sorted_set::SortedSet, stream::Stream};
+use crate::resp::number::{Spelling, parse_int, spell_int};
+
+/// The key holds another type of value.
+#[derive(Debug)]
+pub struct WrongType;
+
+/// A value that is changed in place, through an [`Edit`](super::Edit).
+pub trait Collection: Clone + Default + Send {
+    /// What it takes to reverse one change. It owns what was removed and copies nothing else.
+    type Undo: Send;
+
+    /// Reverses the latest change that has not been reversed, restoring the order of items too.
+    fn undo(&mut self, step: Self::Undo, kept: &KeptBytes);
+
+    fn len(&self) -> usize;
+
+    fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether the key goes on existing with this value.
+    fn keeps_its_key(&self) -> bool {
+        !self.is_empty()
+    }
+
+    /// The name that OBJECT ENCODING gives.
+    fn encoding(&self) -> &'static str;
+
+    /// The bytes allocated, exactly or by a sample of bounded size.
+    fn memory_usage(&self) -> usize;
+}
+
+/// Ties a collection to its variant of [`Value`].
+pub trait Variant: Collection + Into<Value> {
+    const KIND: Kind;
+    fn of(value: ValueRef<'_>) -> Option<&Self>;
+    fn of_mut(value: &mut Value) -> Option<&mut Self>;
+    fn step(undo: Self::Undo) -> Step;
+}
+
+macro_rules! collections {
+    ($($type:ident = $name:literal),*) => {
+        #[derive(Clone)]
+        pub enum Value {
+            String(Vec<u8>),
+            $($type($type)),*
+        }
+
+        #[derive(Clone, Copy)]
+        pub enum ValueRef<'a> {
+            String(Text<'a>),
+            $($type(&'a $type)),*
+        }
+
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Kind {
+            String,
+            $($type),*
+        }
+
+        /// One change to a collection of any type, as the journal keeps it.
+        pub enum Step {
+            $($type(<$type as Collection>::Undo)),*
+        }
+
+        impl Kind {
+            /// The name that TYPE gives.
+            pub fn name(self) -> &'static str {
+                match self {
+                    Self::String => "string",
+                    $(Self::$type => $name),*
+                }
+            }
+        }
+
+        impl Value {
+            #[inline]
+            pub fn as_ref(&self) -> ValueRef<'_> {
+                match self {
+                    Self::String(bytes) => ValueRef::String(Text::Bytes(bytes)),
+                    $(Self::$type(value) => ValueRef::$type(value)),*
+                }
+            }
+
+            pub(super) fn memory_usage(&self) -> usize {
+                match self {
+                    Self::String(bytes) => bytes.capacity(),
+                    $(Self::$type(value) => value.memory_usage()),*
+                }
+            }
+
+            pub(super) fn undo(&mut self, step: Step, kept: &KeptBytes) {
+                match (self, step) {
+                    $((Self::$type(value), Step::$type(step)) => value.undo(step, kept),)*
+                    _ => unreachable!("a change is undone on the value that it was made to"),
+                }
+            }
+        }
+
+        impl ValueRef<'_> {
+            #[inline]
+            pub fn kind(self) -> Kind {
+                match self {
+                    Self::String(_) => Kind::String,
+                    $(Self::$type(_) => Kind::$type),*
+                }
+            }
+
+            /// The number of items; a string is one.
+            pub fn item_count(self) -> usize {
+                match self {
+                    Self::String(_) => 1,
+                    $(Self::$type(value) => value.len()),*
+                }
+            }
+
+            pub fn encoding(self) -> &'static str {
+                match self {
+                    Self::String(Text::Int(_)) => "int",
+                    Self::String(text) if text.len() <= 44 => "embstr",
+                    Self::String(_) => "raw",
+                    $(Self::$type(value) => value.encoding()),*
+                }
+            }
+
+            pub fn to_value(self) -> Value {
+                match self {
+                    Self::String(text) => Value::String(text.bytes().to_vec()),
+                    $(Self::$type(value) => Value::$type(value.clone())),*
+                }
+            }
+        }
+
+        $(
+            impl From<$type> for Value {
+                fn from(value: $type) -> Self {
+                    Self::$type(value)
+                }
+            }
+
+            impl Variant for $type {
+                const KIND: Kind = Kind::$type;
+
+                #[inline]
+                fn of(value: ValueRef<'_>) -> Option<&Self> {
+                    if let ValueRef::$type(value) = value { Some(value) } else { None }
+                }
+
+                #[inline]
+                fn of_mut(value: &mut Value) -> Option<&mut Self> {
+                    if let Value::$type(value) = value { Some(value) } else { None }
+                }
+
+                #[inline]
+                fn step(undo: Self::Undo) -> Step {
+                    Step::$type(undo)
+                }
+            }
+        )*
+    };
+}
+
+collections!(Hash = "hash", List = "list", Set = "set", SortedSet = "zset", Stream = "stream");
+
+/// A string, which may be stored as the integer that it spells.
+#[derive(Clone, Copy, Debug)]
+pub enum Text<'a> {
+    Int(i64),
+    Bytes(&'a [u8]),
+}
+
+impl<'a> Text<'a> {
+    #[inline]
+    pub fn as_int(self) -> Option<i64> {
+        match self {
+            Self::Int(number) => Some(number),
+            Self::Bytes(bytes) => parse_int(bytes),
+        }
+    }
+
+    #[inline]
+    pub fn bytes(self) -> Spelled<'a> {
+        match self {
+            Self::Int(number) => Spelled::Digits(spell_int(number)),
+            Self::Bytes(bytes) => Spelled::Borrowed(bytes),
+        }
+    }
+
+    #[inline]
+    pub fn len(self) -> usize {
+        self.bytes().len()
+    }
+
+    pub fn is_empty(self) -> bool {
+        matches!(self, Self::Bytes([]))
+    }
+}
+
+/// The bytes of a [`Text`].
+#[derive(Clone, Debug)]
+pub enum Spelled<'a> {
+    Digits(Spelling),
+    Borrowed(&'a [u8]),
+}
+
+impl Deref for Spelled<'_> {
+    type Target = [u8];
+
+    #[inline]
+    fn deref(&self) -> &[u8] {
+        match self {
+            Self::Digits(digits) => digits,
+            Self::Borrowed(bytes) => bytes,
+        }
+    }
+}
+
+impl AsRef<[u8]> for Spelled<'_> {
+    #[inline]
+    fn as_ref(&self) -> &[u8] {
+        self
+    }
+}

@@ -1,0 +1,6 @@
+//! Tests against real Redis and other real programs. tests/interop/run.sh installs and runs them.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod peer;

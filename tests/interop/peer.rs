@@ -1,0 +1,75 @@
+//! Real Redis and Valkey, from the folder that benches/install-peers.sh prints.
+#![allow(dead_code, reason = "each group of tests uses its own part")]
+
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+
+use tempfile::TempDir;
+use tidelock::resp::Frame;
+
+use crate::support::{Client, wait_until};
+
+/// `program("redis", "redis-cli")`
+pub fn program(peer: &str, name: &str) -> PathBuf {
+    let peers = std::env::var_os("TIDELOCK_PEERS")
+        .expect("TIDELOCK_PEERS is set; use tests/interop/run.sh");
+    Path::new(&peers).join(peer).join("bin").join(name)
+}
+
+/// A loopback address that nothing listens on just now.
+pub fn free_address() -> SocketAddr {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap()
+}
+
+/// Dropping it kills it.
+pub struct PeerServer {
+    child: Child,
+    pub address: SocketAddr,
+    pub dir: TempDir,
+}
+
+impl PeerServer {
+    /// `peer` is `redis` or `valkey`. It saves nothing unless `flags` or a command ask.
+    pub fn start(peer: &str, flags: &[&str]) -> Self {
+        Self::start_in(TempDir::new().unwrap(), peer, flags)
+    }
+
+    pub fn start_in(dir: TempDir, peer: &str, flags: &[&str]) -> Self {
+        let address = free_address();
+        let child = Command::new(program(peer, "redis-server"))
+            .args([
+                "--bind",
+                "127.0.0.1",
+                "--port",
+                &address.port().to_string(),
+                "--save",
+                "",
+                "--dir",
+            ])
+            .arg(dir.path())
+            .args(flags)
+            .stdout(Stdio::null())
+            .spawn()
+            .expect("the peer is installed");
+        let mut server = Self { child, address, dir };
+        wait_until("the peer has loaded its data", || {
+            assert!(server.child.try_wait().unwrap().is_none(), "{peer} exited at start");
+            let is_loading =
+                |reply| matches!(reply, Frame::Error(text) if text.starts_with(b"LOADING"));
+            TcpStream::connect(address).is_ok() && !is_loading(server.connect().run("PING"))
+        });
+        server
+    }
+
+    pub fn connect(&self) -> Client {
+        Client::connect(self.address)
+    }
+}
+
+impl Drop for PeerServer {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}

@@ -1,0 +1,10 @@
+#!/usr/bin/env bash
+# Installs the real programs that tidelock is tested against, and runs those tests on loopback.
+# Arguments go to the test binary, so `tests/interop/run.sh differential` runs one group.
+set -euo pipefail
+cd "$(dirname "$0")/../.."
+
+TIDELOCK_PEERS="$(benches/install-peers.sh)"
+export TIDELOCK_PEERS
+
+cargo test --locked --features interop --test interop -- "$@"

@@ -1,0 +1,152 @@
+//! Random commands, made from the syntax in each row of the command table.
+
+use fastrand::Rng;
+use tidelock::commands::syntax::Syntax;
+use tidelock::executor::table::Listed;
+
+pub type Request = Vec<Vec<u8>>;
+
+/// Generated commands use this many databases.
+pub const DATABASES: usize = 3;
+
+const GROUPS: [&str; 6] = ["string", "hash", "list", "set", "sorted-set", "stream"];
+
+const MISTAKES: [&str; 14] = [
+    "",
+    "x",
+    "-1",
+    "0",
+    "1.5",
+    "nan",
+    "inf",
+    "(",
+    "NX",
+    "COUNT",
+    "9223372036854775807",
+    "-9223372036854775808",
+    "9223372036854775808",
+    "4294967296",
+];
+
+pub struct Generator {
+    pub rng: Rng,
+    /// Expiry times are drawn around this Unix time in milliseconds.
+    pub now: i64,
+    /// Keys get at least this many milliseconds to live, unless they get none.
+    pub shortest_life: i64,
+    /// One command in this many has an argument replaced, added or dropped. 0 is never.
+    pub mistake_odds: u32,
+    group: &'static str,
+    /// Every repeated item of one command repeats this often, so counts and lists agree.
+    repeats: usize,
+}
+
+impl Generator {
+    pub fn new(seed: u64, now: i64) -> Self {
+        Self {
+            rng: Rng::with_seed(seed),
+            now,
+            shortest_life: 1,
+            mistake_odds: 10,
+            group: "",
+            repeats: 1,
+        }
+    }
+
+    pub fn request(&mut self, command: &Listed) -> Request {
+        self.group = if command.group == "bitmap" { "string" } else { command.group };
+        // A long command now and then takes a collection past its packed form.
+        self.repeats =
+            if self.rng.u32(..25) == 0 { self.rng.usize(4..200) } else { self.rng.usize(1..4) };
+        let mut request: Request = command.spec.name.split('|').map(Vec::from).collect();
+        let name_len = request.len();
+        self.expand(&Syntax::parse(command.spec.syntax), &mut request);
+        if self.mistake_odds > 0 && self.rng.u32(..self.mistake_odds) == 0 {
+            let at = self.rng.usize(name_len..=request.len());
+            if at < request.len() && self.rng.u32(..4) > 0 {
+                request.remove(at);
+            }
+            if self.rng.u32(..4) > 0 {
+                request.insert(at, self.pick(&MISTAKES).into());
+            }
+        }
+        request
+    }
+
+    fn expand(&mut self, syntax: &Syntax, request: &mut Request) {
+        match syntax {
+            Syntax::Keyword(word) if self.rng.u32(..8) == 0 => {
+                request.push(word.to_lowercase().into())
+            }
+            Syntax::Keyword(word) => request.push((*word).into()),
+            Syntax::Value(name) => request.push(self.value(name).into()),
+            Syntax::Sequence(items) => items.iter().for_each(|item| self.expand(item, request)),
+            Syntax::Choice(choices) => {
+                let choice = self.rng.choice(choices).unwrap();
+                self.expand(choice, request);
+            }
+            Syntax::Optional(item) if self.rng.u32(..3) == 0 => self.expand(item, request),
+            Syntax::Optional(_) => {}
+            Syntax::Repeated(item) => (0..self.repeats).for_each(|_| self.expand(item, request)),
+        }
+    }
+
+    /// A value for a name in a command's syntax. A new name needs an arm here.
+    fn value(&mut self, name: &str) -> String {
+        let life =
+            if self.rng.u32(..8) == 0 { -5000 } else { self.shortest_life + self.rng.i64(0..4000) };
+        match name {
+            "key" | "newkey" | "source" | "destination" => {
+                let is_own =
+                    GROUPS.contains(&self.group) && self.rng.u32(..self.repeats as u32 * 12) > 0;
+                let group = if is_own { self.group.into() } else { self.pick(&GROUPS) };
+                format!("{group}:{}", self.rng.u32(..3))
+            }
+            "value" | "element" | "member" | "field" | "pivot" | "message" => self.text(),
+            "db" => self.rng.usize(..DATABASES).to_string(),
+            "seconds" => (life / 1000 + 1).to_string(),
+            "milliseconds" => life.to_string(),
+            "unix-time-seconds" => ((self.now + life) / 1000 + 1).to_string(),
+            "unix-time-milliseconds" => (self.now + life).to_string(),
+            "increment" | "decrement" | "index" | "start" | "end" | "stop" | "rank" | "integer" => {
+                self.rng.i64(-6..9).to_string()
+            }
+            "count" | "limit" | "length" if self.rng.u32(..12) == 0 => {
+                self.rng.i64(-3..150).to_string()
+            }
+            "count" | "limit" | "length" => self.rng.i64(0..5).to_string(),
+            "offset" => self.pick(&["0", "1", "2", "3", "7", "8", "13", "300"]),
+            "float" | "weight" => self.pick(&["0", "1", "-2", "0.5", "0.1", "-1.25", "3e2", "7"]),
+            "score" if self.rng.u32(..20) == 0 => self.pick(&["inf", "-inf", "1e300", "0.1", "-0"]),
+            "score" => (f64::from(self.rng.i32(-4..12)) / 2.0).to_string(),
+            "min" | "max" => self.pick(&["-inf", "+inf", "0", "(0", "1", "(2.5", "4", "(4", "-1"]),
+            "min-lex" | "max-lex" => self.pick(&["-", "+", "[a", "(a", "[c", "(d", "[1", "["]),
+            "timeout" => self.pick(&["0.001", "0.002"]),
+            "cursor" => "0".into(),
+            "pattern" => self.pick(&["*", "?", "*:1", "[a-c]*", "s*"]),
+            "type" => self.pick(&["string", "hash", "list", "set", "zset", "stream"]),
+            "digest" => self.pick(&["e6c632b61e964e1f", "0000000000000000"]),
+            _ if name.starts_with("num") => self.repeats.to_string(),
+            _ => panic!(
+                "no generator for the argument `{name}`: add one in tests/support/generator.rs"
+            ),
+        }
+    }
+
+    fn text(&mut self) -> String {
+        match self.rng.u32(..40) {
+            0 => String::new(),
+            1 => "long".repeat(self.rng.usize(15..80)),
+            _ if self.repeats > 3 => {
+                format!("{}{}", self.pick(&["", "", "m"]), self.rng.u32(..400))
+            }
+            2..16 => self.rng.i32(-1..4).to_string(),
+            16 => self.pick(&["9223372036854775807", "007", "1.5", "\0\r\n"]),
+            _ => self.pick(&["a", "b", "c", "d"]),
+        }
+    }
+
+    fn pick(&mut self, choices: &[&str]) -> String {
+        self.rng.choice(choices).unwrap().to_string()
+    }
+}

@@ -1,0 +1,25 @@
+//! What the tests share: a real server process, a client, random commands and a dump of all data.
+#![allow(dead_code, unused_imports, reason = "each test target uses its own part")]
+
+mod client;
+pub mod dump;
+pub mod generator;
+mod server;
+
+use std::time::{Duration, Instant};
+
+pub use client::{Client, Expect, show};
+pub use server::TestServer;
+
+/// How long a test waits for something that should happen at once.
+pub const PATIENCE: Duration = Duration::from_secs(60);
+
+/// Asks until `is_done` says yes.
+#[track_caller]
+pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !is_done() {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
