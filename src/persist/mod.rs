@@ -1,1 +1,3 @@
 //! The log, snapshots and recovery.
+
+pub mod rdb;

@@ -1,0 +1,63 @@
+//! The numbers that the format gives to types and records.
+
+pub const WRITTEN_VERSION: u16 = 11;
+const NEWEST_REDIS_VERSION: u16 = 14;
+const VALKEY_VERSION: u16 = 80;
+
+/// Redis and Valkey parted after version 11, and use the later numbers for different things.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dialect {
+    Redis,
+    Valkey,
+}
+
+impl Dialect {
+    pub fn of_version(version: u16) -> Option<Self> {
+        match version {
+            1..=NEWEST_REDIS_VERSION => Some(Self::Redis),
+            VALKEY_VERSION => Some(Self::Valkey),
+            _ => None,
+        }
+    }
+}
+
+/// The byte before a key, which says how its value is encoded.
+pub mod types {
+    pub const STRING: u8 = 0;
+    pub const STREAM_1: u8 = 15;
+    pub const STREAM_2: u8 = 19;
+    pub const STREAM_3: u8 = 21;
+    pub const STREAM_4: u8 = 26;
+    pub const STREAM_5: u8 = 27;
+}
+
+/// The bytes that start a record other than a key.
+pub mod records {
+    /// Redis: what modules attach to the next key. Valkey: a cluster slot that is being imported.
+    pub const KEY_METADATA_OR_SLOT_IMPORT: u8 = 243;
+    pub const SLOT_SIZES: u8 = 244;
+    pub const FUNCTION: u8 = 245;
+    pub const MODULE_STATE: u8 = 247;
+    pub const IDLE_TIME: u8 = 248;
+    pub const FREQUENCY: u8 = 249;
+    pub const AUX: u8 = 250;
+    pub const DB_SIZES: u8 = 251;
+    pub const EXPIRY_MILLIS: u8 = 252;
+    pub const EXPIRY_SECONDS: u8 = 253;
+    pub const SELECT: u8 = 254;
+    pub const END: u8 = 255;
+}
+
+/// The first bytes of lengths and of specially encoded strings.
+pub mod prefixes {
+    pub const LEN_14: u8 = 0x40;
+    pub const LEN_32: u8 = 0x80;
+    pub const LEN_64: u8 = 0x81;
+    pub const INT_8: u8 = 0xc0;
+    pub const INT_16: u8 = 0xc1;
+    pub const INT_32: u8 = 0xc2;
+    pub const COMPRESSED: u8 = 0xc3;
+}
+
+/// The aux field that holds a script. Redis 6.2 loads it, and later versions pass over it.
+pub const SCRIPT_FIELD: &str = "lua";

@@ -1,0 +1,22 @@
+//! Redis's RDB format: snapshots, full syncs and the payloads of DUMP.
+//!
+//! We write version 11, which Redis 7.2 and later and every Valkey load. We read what Redis 6.2 to
+//! 8.8 and Valkey write. Nothing that a file declares is trusted: memory is taken only as the
+//! bytes that fill it arrive.
+
+mod checksum;
+mod error;
+mod format;
+mod input;
+pub mod listpack;
+mod load;
+mod output;
+pub mod payload;
+mod save;
+mod stream;
+mod values;
+
+pub use checksum::Checksum;
+pub use error::{Fault, RdbError};
+pub use load::{Loaded, is_rdb, load};
+pub use save::{Preamble, entry_encoder};
