@@ -36,8 +36,13 @@ impl PeerServer {
     }
 
     pub fn start_in(dir: TempDir, peer: &str, flags: &[&str]) -> Self {
+        Self::start_program(&program(peer, "redis-server"), dir, flags)
+    }
+
+    /// Any program that takes redis-server's flags.
+    pub fn start_program(program: &Path, dir: TempDir, flags: &[&str]) -> Self {
         let address = free_address();
-        let child = Command::new(program(peer, "redis-server"))
+        let child = Command::new(program)
             .args([
                 "--bind",
                 "127.0.0.1",
@@ -54,12 +59,21 @@ impl PeerServer {
             .expect("the peer is installed");
         let mut server = Self { child, address, dir };
         wait_until("the peer has loaded its data", || {
-            assert!(server.child.try_wait().unwrap().is_none(), "{peer} exited at start");
+            assert!(server.child.try_wait().unwrap().is_none(), "{program:?} exited at start");
             let is_loading =
                 |reply| matches!(reply, Frame::Error(text) if text.starts_with(b"LOADING"));
             TcpStream::connect(address).is_ok() && !is_loading(server.connect().run("PING"))
         });
         server
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    /// kill -9, keeping the data folder.
+    pub fn crash(mut self) -> TempDir {
+        std::mem::replace(&mut self.dir, TempDir::new().unwrap())
     }
 
     pub fn connect(&self) -> Client {

@@ -9,7 +9,7 @@ mod server;
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Expect, show};
-pub use server::TestServer;
+pub use server::{TestServer, resident_bytes};
 
 /// How long a test waits for something that should happen at once.
 pub const PATIENCE: Duration = Duration::from_secs(60);

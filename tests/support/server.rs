@@ -107,9 +107,7 @@ impl TestServer {
 
     /// The process's resident memory in bytes.
     pub fn resident_bytes(&self) -> usize {
-        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-        line.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024
+        resident_bytes(self.child.id())
     }
 }
 
@@ -120,4 +118,10 @@ impl Drop for TestServer {
             eprintln!("--- the server's log ---\n{}", self.log());
         }
     }
+}
+
+pub fn resident_bytes(pid: u32) -> usize {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
+    line.trim_end_matches("kB").trim().parse::<usize>().unwrap() * 1024
 }

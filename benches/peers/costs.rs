@@ -1,0 +1,172 @@
+//! Memory, pauses and other costs, where less is better.
+
+use std::time::{Duration, Instant};
+
+use crate::contender::{Contender, DURABLE, IN_MEMORY};
+use crate::load::{Load, send_all};
+use crate::report::{Report, median};
+use crate::support::{Client, Expect, wait_until};
+use crate::template::repeated;
+use crate::work::fill;
+use crate::{Options, interleave};
+
+const MEMORY: &str = "resident bytes";
+const PAUSES: &str = "pauses and crowds";
+const MILLION: usize = 1_000_000;
+
+/// A name, how many requests fill the server, their template, and the items that each one adds.
+const DATA: &[(&str, usize, &str, usize)] = &[
+    ("a counter", MILLION, "INCR counter:<i>", 1),
+    ("a lock with expiry", MILLION, "SET lock:<i> <bytes 32> PX 9000000", 1),
+    ("a hash of 5 fields", 200_000, "HSET user:<i> <5 times: field<j> <bytes 12>>", 1),
+    (
+        "a member of a sorted set of 20",
+        50_000,
+        "ZADD window:<i> <20 times: 17000000<100000> player:<1000000>>",
+        20,
+    ),
+    ("a member of a large sorted set", MILLION, "ZADD board <1000000> player:<i>", 1),
+    ("a member of a large set", MILLION, "SADD seen player:<i>", 1),
+    ("a field of a large hash", MILLION, "HSET names player:<i> <bytes 12>", 1),
+    ("an item of a long list", MILLION, "RPUSH jobs <bytes 40>", 1),
+    ("an entry of a long stream", MILLION, "XADD events * event paid amount <1000>", 1),
+];
+
+type Cost = fn(&Contender) -> f64;
+
+/// A name, the data to load first, and one round's measurement.
+const COSTS: &[(&str, (usize, &str), Cost)] = &[
+    (
+        "longest wait during a snapshot of 2 million keys, ms",
+        (2 * MILLION, "SET key:<i> <bytes 200>"),
+        snapshot_pause,
+    ),
+    ("longest wait while a million keys expire, ms", (1, "PING"), expiry_pause),
+    ("DEL of a set of a million, ms", (MILLION, "SADD huge member:<i>"), huge_delete),
+    ("WATCH, write and EXEC for each of 1,000 watchers of one key, µs", (1, "PING"), many_watchers),
+    ("serving each of 1,000 clients blocked on one key, µs", (1, "PING"), many_blocked),
+    ("idle processor time, µs a second", (100_000, "SET key:<i> 1 EX 9000"), idle_cpu),
+];
+
+pub fn measure(options: &Options, report: &mut Report) {
+    for &(name, count, template, items) in
+        DATA.iter().filter(|(name, ..)| options.wants(MEMORY, name))
+    {
+        let contenders = options.contenders(IN_MEMORY);
+        let before: Vec<f64> = contenders.iter().map(Contender::resident_bytes).collect();
+        fill(&contenders, &[(count, template)]);
+        // Allocators give freed pages back after a delay.
+        std::thread::sleep(Duration::from_secs(2));
+        let grown = contenders.iter().zip(before).map(|(contender, before)| {
+            (contender.resident_bytes() - before) / (count * items) as f64
+        });
+        report.costs(MEMORY, name, &grown.collect::<Vec<_>>());
+    }
+    for &(name, data, cost) in COSTS.iter().filter(|(name, ..)| options.wants(PAUSES, name)) {
+        let mut contenders = options.contenders(IN_MEMORY);
+        fill(&contenders, &[data]);
+        let rounds =
+            interleave(options.rounds.min(3), &mut contenders, |contender| cost(contender));
+        report.costs(PAUSES, name, &rounds.into_iter().map(median).collect::<Vec<_>>());
+    }
+    let name = "recovery of a million logged transfers, ms";
+    if options.wants(PAUSES, name) {
+        report.costs(
+            PAUSES,
+            name,
+            &options.contenders(DURABLE).into_iter().map(recovery).collect::<Vec<_>>(),
+        );
+    }
+}
+
+fn millis(work: impl FnOnce()) -> f64 {
+    let started = Instant::now();
+    work();
+    started.elapsed().as_secs_f64() * 1000.0
+}
+
+/// The longest round trip of a write, from `start` until `is_over`.
+fn longest_wait(
+    client: &mut Client,
+    start: &str,
+    mut is_over: impl FnMut(&mut Client) -> bool,
+) -> f64 {
+    let mut longest = millis(|| drop(client.run(start)));
+    loop {
+        for _ in 0..200 {
+            let key = format!("key:{}", fastrand::usize(..MILLION));
+            longest = longest.max(millis(|| drop(client.call(&["SETRANGE", &key, "0", "x"]))));
+        }
+        if is_over(client) {
+            return longest;
+        }
+    }
+}
+
+fn snapshot_pause(contender: &Contender) -> f64 {
+    longest_wait(&mut contender.server.connect(), "BGSAVE", |client| {
+        client.info("rdb_bgsave_in_progress") == "0"
+    })
+}
+
+fn expiry_pause(contender: &Contender) -> f64 {
+    let mut client = contender.server.connect();
+    let goal = client.info("expired_keys").parse::<usize>().unwrap() + MILLION;
+    let now = client.run("TIME").items().unwrap()[0].int();
+    send_all(
+        contender.server.address,
+        &repeated(MILLION, &format!("SET session:<i> 1 EXAT {}", now + 6)),
+    );
+    longest_wait(&mut client, "PING", |client| {
+        client.info("expired_keys").parse::<usize>().unwrap() >= goal
+    })
+}
+
+fn huge_delete(contender: &Contender) -> f64 {
+    let mut client = contender.server.connect();
+    client.run("COPY huge doomed").assert_is("1");
+    millis(|| client.run("DEL doomed").assert_is("1"))
+}
+
+fn many_watchers(contender: &Contender) -> f64 {
+    let trips =
+        ["WATCH hot; GET hot", "MULTI; INCR hot; EXEC"].map(|trip| repeated(1, trip).remove(0));
+    1e6 / Load::connect(contender.server.address, 1000)
+        .run_for(&[trips.into()], Duration::from_millis(500))
+        .rate
+}
+
+fn many_blocked(contender: &Contender) -> f64 {
+    let mut waiting: Vec<Client> = (0..1000).map(|_| contender.server.connect()).collect();
+    let mut pusher = contender.server.connect();
+    median((0..9).map(|_| {
+        waiting.iter_mut().for_each(|client| client.send(&["BLPOP", "jobs", "0"]));
+        wait_until("all are blocked", || pusher.info("blocked_clients") == "1000");
+        millis(|| {
+            pusher.call(&[&["RPUSH", "jobs"], &["job"; 1000][..]].concat());
+            waiting.iter_mut().for_each(|client| drop(client.read()));
+        })
+    }))
+}
+
+fn idle_cpu(contender: &Contender) -> f64 {
+    let before = contender.cpu_time();
+    std::thread::sleep(Duration::from_secs(1));
+    contender.cpu_time().saturating_sub(before).as_secs_f64() * 1e6
+}
+
+fn recovery(contender: Contender) -> f64 {
+    let transfers =
+        repeated(MILLION, "MULTI; DECRBY account:<100000> 1; INCRBY account:<100000> 1; EXEC");
+    contender.server.connect().run("CONFIG SET auto-aof-rewrite-percentage 0").assert_ok();
+    send_all(contender.server.address, &transfers);
+    let (name, mut dir) = (contender.name, Some(contender.server.crash()));
+    median((0..3).map(|_| {
+        let started = Instant::now();
+        let restarted = Contender::start_in(dir.take().unwrap(), name, DURABLE);
+        let took = started.elapsed().as_secs_f64() * 1000.0;
+        assert!(restarted.server.connect().run("DBSIZE").int() > 99_000);
+        dir = Some(restarted.server.crash());
+        took
+    }))
+}
