@@ -1,25 +1,76 @@
 //! Arguments and subcommands.
 
+mod serve;
+mod service;
+
+use std::ffi::OsString;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
-use crate::{Config, Server};
+use crate::executor::REDIS_VERSION;
+
+/// Its name, a line for `--help`, and what runs it. The arguments start with the subcommand's name,
+/// as `clap::Parser::parse_from` expects.
+type Subcommand = (&'static str, &'static str, fn(Vec<OsString>) -> ExitCode);
+
+#[rustfmt::skip]
+const SUBCOMMANDS: &[Subcommand] = &[
+];
 
 pub fn main() -> ExitCode {
-    tracing_subscriber::fmt().with_target(false).init();
-    let mut config = Config::default();
-    let args: Vec<String> = std::env::args().skip(1).collect();
-    for pair in args.chunks(2) {
-        let value = pair.get(1).map_or("", String::as_str);
-        if let Err(error) = config.set(pair[0].trim_start_matches("--"), value) {
-            eprintln!("tidelock: {}: {error}", pair[0]);
-            return ExitCode::FAILURE;
-        }
+    let args: Vec<OsString> = std::env::args_os().skip(1).collect();
+    let first = args.first().and_then(|arg| arg.to_str()).unwrap_or_default();
+    if let Some((_, _, run)) = SUBCOMMANDS.iter().find(|(name, ..)| *name == first) {
+        return run(args);
     }
-    match Server::run(config) {
+    let result = if matches!(first, "-h" | "help") || args.iter().any(|arg| arg == "--help") {
+        print(&help())
+    } else if matches!(first, "-v" | "-V" | "--version") {
+        print(&format!("tidelock {} (follows Redis {REDIS_VERSION})\n", env!("CARGO_PKG_VERSION")))
+    } else {
+        serve::run(args)
+    };
+    match result {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            eprintln!("tidelock: {error}");
+            let _ = writeln!(io::stderr(), "tidelock: {error}");
             ExitCode::FAILURE
         }
     }
+}
+
+fn print(text: &str) -> Result<(), Box<dyn std::error::Error>> {
+    Ok(io::stdout().write_all(text.as_bytes())?)
+}
+
+fn help() -> String {
+    let subcommands: String =
+        SUBCOMMANDS.iter().map(|(name, summary, _)| format!("  {name:<10}{summary}\n")).collect();
+    format!(
+        "{}.
+
+Usage:
+  tidelock [FILE.conf] [--name value]...    Runs the server
+  tidelock SUBCOMMAND [--help]
+  tidelock --help | --version
+
+Subcommands:
+{subcommands}
+Settings have redis-server's names and syntax, and a flag wins over the file. The common ones:
+  --port 6379                   The TCP port
+  --bind 127.0.0.1 -::1         The addresses to listen on
+  --requirepass PASSWORD        Needed before clients on other machines are served
+  --dir .                       The data folder
+  --appendonly no --save \"\"     Keeps everything in memory only
+  --appendfsync always          When the log is synced: always, everysec or no
+  --maxmemory 512mb             Refuses writes past this much memory (default: no limit)
+  --replicaof HOST PORT         Follows a primary
+  --scripts DIR                 Loads DIR/*.lua at start
+  --rollback-on-error yes       Undoes every transaction or script that fails
+  --loglevel notice             debug, verbose, notice, warning or nothing
+
+docs/configuration.md lists them all.
+",
+        env!("CARGO_PKG_DESCRIPTION")
+    )
 }

@@ -1,8 +1,20 @@
 //! The settings behind flags, the configuration file and CONFIG.
 
+mod file;
+mod foreign;
+mod format;
+pub mod logging;
+mod rewrite;
 mod settings;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+
+pub use file::{ConfigError, Loader};
+pub use foreign::missing_feature;
+use foreign::why_unknown;
+use logging::LogLevel;
+pub use settings::{Access, Meaning, Setting};
 
 /// Sizes are in bytes. Each field is named after its directive.
 #[derive(Clone, Debug)]
@@ -39,6 +51,59 @@ pub struct Config {
     pub appendonly: bool,
     /// Take a snapshot after this many seconds, if there were this many changes.
     pub save: Vec<(u64, u64)>,
+    pub appendfsync: AppendFsync,
+    pub stop_writes_on_bgsave_error: bool,
+    pub dbfilename: String,
+    pub appenddirname: String,
+    pub appendfilename: String,
+    /// 0 for never.
+    pub auto_aof_rewrite_percentage: u64,
+    pub auto_aof_rewrite_min_size: u64,
+    /// The primary's host and port.
+    pub replicaof: Option<(String, u16)>,
+    pub masterauth: Vec<u8>,
+    pub masteruser: Vec<u8>,
+    pub repl_backlog_size: usize,
+    /// Seconds.
+    pub repl_timeout: u64,
+    /// Seconds.
+    pub repl_ping_replica_period: u64,
+    pub replica_read_only: bool,
+    pub replica_serve_stale_data: bool,
+    pub replica_priority: u32,
+    /// Empty for the connection's own address.
+    pub replica_announce_ip: String,
+    /// 0 for `port`.
+    pub replica_announce_port: u16,
+    pub min_replicas_to_write: usize,
+    /// Seconds.
+    pub min_replicas_max_lag: u64,
+    pub daemonize: bool,
+    pub supervised: Supervised,
+    pub pidfile: Option<PathBuf>,
+    pub logfile: Option<PathBuf>,
+    pub loglevel: LogLevel,
+    /// Microseconds; -1 for never.
+    pub slowlog_log_slower_than: i64,
+    pub slowlog_max_len: usize,
+    /// The values given for settings that do nothing here.
+    pub hints: BTreeMap<&'static str, Vec<u8>>,
+    /// The configuration file that the server was started with.
+    pub file: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum AppendFsync {
+    Always,
+    EverySec,
+    No,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Supervised {
+    No,
+    Systemd,
+    Auto,
 }
 
 /// How much may wait to be sent to a client: at once, or for `soft_seconds`. 0 is no limit.
@@ -87,6 +152,35 @@ impl Default for Config {
             dir: ".".into(),
             appendonly: true,
             save: vec![(3600, 1), (300, 100), (60, 10_000)],
+            appendfsync: AppendFsync::Always,
+            stop_writes_on_bgsave_error: true,
+            dbfilename: "dump.rdb".into(),
+            appenddirname: "appendonlydir".into(),
+            appendfilename: "appendonly.aof".into(),
+            auto_aof_rewrite_percentage: 100,
+            auto_aof_rewrite_min_size: 64 << 20,
+            replicaof: None,
+            masterauth: Vec::new(),
+            masteruser: Vec::new(),
+            repl_backlog_size: 1 << 20,
+            repl_timeout: 60,
+            repl_ping_replica_period: 10,
+            replica_read_only: true,
+            replica_serve_stale_data: true,
+            replica_priority: 100,
+            replica_announce_ip: String::new(),
+            replica_announce_port: 0,
+            min_replicas_to_write: 0,
+            min_replicas_max_lag: 10,
+            daemonize: false,
+            supervised: Supervised::No,
+            pidfile: None,
+            logfile: None,
+            loglevel: LogLevel::NOTICE,
+            slowlog_log_slower_than: 10_000,
+            slowlog_max_len: 128,
+            hints: BTreeMap::new(),
+            file: None,
         }
     }
 }

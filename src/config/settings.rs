@@ -1,26 +1,187 @@
-//! Settings by name.
+//! The one table of settings.
 
-use super::Config;
+use super::foreign::FOREIGN;
+use super::format::*;
+use super::logging::LogLevel;
+use super::{AppendFsync, Config, Supervised};
 
-impl Config {
-    /// Changes one setting.
-    pub fn set(&mut self, name: &str, value: &str) -> Result<(), Box<dyn std::error::Error>> {
-        match name {
-            "port" => self.port = value.parse()?,
-            "bind" => self.bind = value.split(' ').map(String::from).collect(),
-            "dir" => self.dir = value.into(),
-            "requirepass" => self.requirepass = value.into(),
-            "io-threads" => self.io_threads = value.parse()?,
-            "maxmemory" => self.maxmemory = value.parse()?,
-            "appendonly" => self.appendonly = value == "yes",
-            "save" if value.is_empty() => self.save.clear(),
-            "rollback-on-error" => self.rollback_on_error = value == "yes",
-            "busy-reply-threshold" => self.busy_reply_threshold = value.parse()?,
-            "script-timeout" => self.script_timeout = value.parse()?,
-            "script-maxmemory" => self.script_maxmemory = value.parse()?,
-            "scripts" => self.scripts = Some(value.into()),
-            _ => return Err("unknown setting".into()),
+/// When a setting can be changed.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Access {
+    Always,
+    AtStart,
+    /// At start only, since it would let a client choose which files the server writes.
+    Protected,
+}
+
+#[derive(Clone, Copy)]
+pub enum Meaning {
+    Honoured {
+        get: fn(&Config) -> Vec<u8>,
+        set: fn(&mut Config, &[u8]) -> Parsed,
+    },
+    /// Tunes something that is done another way here. It is checked and kept, and does nothing.
+    Hint {
+        default: &'static str,
+        check: fn(&[u8]) -> Parsed<Vec<u8>>,
+    },
+    /// Any other value would ask for a feature that is missing.
+    Fixed {
+        value: &'static str,
+        missing: &'static str,
+    },
+}
+
+#[derive(Clone, Copy)]
+pub struct Setting {
+    /// Its name and then its older names, with spaces between.
+    pub(super) names: &'static str,
+    pub access: Access,
+    pub meaning: Meaning,
+    pub(super) many_words: bool,
+}
+
+/// `setting!(names, field of Config, format, access)`
+macro_rules! setting {
+    ($names:literal, $field:ident, $format:expr, $access:ident) => {
+        Setting {
+            names: $names,
+            access: Access::$access,
+            many_words: takes_many_words(&$format, |config| &config.$field),
+            meaning: Meaning::Honoured {
+                get: |config| $format.show(&config.$field),
+                set: |config, text| {
+                    config.$field = $format.parse(text, &config.$field)?;
+                    Ok(())
+                },
+            },
+        }
+    };
+}
+
+const MAX_INT: i64 = i32::MAX as i64;
+const MB: i64 = 1 << 20;
+const COUNT: Int = Int(0, MAX_INT);
+const POSITIVE: Int = Int(1, MAX_INT);
+const PORT: Int = Int(0, 65535);
+const ANY_SIZE: Size = Size(0, i64::MAX);
+const FSYNC: OneOf<AppendFsync> = OneOf(&[
+    ("everysec", AppendFsync::EverySec),
+    ("always", AppendFsync::Always),
+    ("no", AppendFsync::No),
+]);
+const SUPERVISED: OneOf<Supervised> =
+    OneOf(&[("no", Supervised::No), ("systemd", Supervised::Systemd), ("auto", Supervised::Auto)]);
+
+#[rustfmt::skip]
+const HONOURED: &[Setting] = &[
+    setting!("port", port, PORT, AtStart),
+    setting!("bind", bind, Addresses, AtStart),
+    setting!("unixsocket", unixsocket, AnyPath, AtStart),
+    setting!("unixsocketperm", unixsocketperm, Octal, AtStart),
+    setting!("protected-mode", protected_mode, YesNo, Always),
+    setting!("requirepass", requirepass, Secret, Always),
+    setting!("tcp-backlog", tcp_backlog, COUNT, AtStart),
+    setting!("tcp-keepalive", tcp_keepalive, Int(0, 32767), Always),
+    setting!("timeout", timeout, COUNT, Always),
+    setting!("io-threads", io_threads, Int(1, 128), AtStart),
+    setting!("databases", databases, Int(1, 65536), AtStart),
+    setting!("maxclients", maxclients, POSITIVE, Always),
+    setting!("maxmemory", maxmemory, ANY_SIZE, Always),
+    setting!("proto-max-bulk-len", proto_max_bulk_len, Size(MB, 1024 * MB), Always),
+    setting!("client-query-buffer-limit", client_query_buffer_limit, Size(MB, i64::MAX), Always),
+    setting!("client-output-buffer-limit", client_output_buffer_limit, ClassLimits, Always),
+
+    setting!("daemonize", daemonize, YesNo, AtStart),
+    setting!("supervised", supervised, SUPERVISED, AtStart),
+    setting!("pidfile", pidfile, AnyPath, AtStart),
+    setting!("logfile", logfile, AnyPath, AtStart),
+    setting!("loglevel", loglevel, OneOf(LogLevel::NAMES), Always),
+    setting!("slowlog-log-slower-than", slowlog_log_slower_than, Int(-1, i64::MAX), Always),
+    setting!("slowlog-max-len", slowlog_max_len, Int(0, i64::MAX), Always),
+
+    setting!("rollback-on-error", rollback_on_error, YesNo, Always),
+    setting!("busy-reply-threshold lua-time-limit", busy_reply_threshold, COUNT, Always),
+    setting!("script-timeout", script_timeout, COUNT, Always),
+    setting!("script-maxmemory", script_maxmemory, Size(MB, i64::MAX), Always),
+    setting!("scripts", scripts, AnyPath, AtStart),
+
+    setting!("dir", dir, AnyPath, Protected),
+    setting!("appendonly", appendonly, YesNo, Always),
+    setting!("appendfsync", appendfsync, FSYNC, Always),
+    setting!("save", save, SaveRules, Always),
+    setting!("stop-writes-on-bgsave-error", stop_writes_on_bgsave_error, YesNo, Always),
+    setting!("dbfilename", dbfilename, FileName, Protected),
+    setting!("appenddirname", appenddirname, FileName, AtStart),
+    setting!("appendfilename", appendfilename, FileName, AtStart),
+    setting!("auto-aof-rewrite-percentage", auto_aof_rewrite_percentage, COUNT, Always),
+    setting!("auto-aof-rewrite-min-size", auto_aof_rewrite_min_size, ANY_SIZE, Always),
+
+    setting!("replicaof slaveof", replicaof, Primary, AtStart),
+    setting!("masterauth", masterauth, Secret, Always),
+    setting!("masteruser", masteruser, Secret, Always),
+    setting!("repl-backlog-size", repl_backlog_size, Size(1, i64::MAX), Always),
+    setting!("repl-timeout", repl_timeout, POSITIVE, Always),
+    setting!("repl-ping-replica-period repl-ping-slave-period", repl_ping_replica_period, POSITIVE, Always),
+    setting!("replica-read-only slave-read-only", replica_read_only, YesNo, Always),
+    setting!("replica-serve-stale-data slave-serve-stale-data", replica_serve_stale_data, YesNo, Always),
+    setting!("replica-priority slave-priority", replica_priority, COUNT, Always),
+    setting!("replica-announce-ip slave-announce-ip", replica_announce_ip, Host, Always),
+    setting!("replica-announce-port slave-announce-port", replica_announce_port, PORT, Always),
+    setting!("min-replicas-to-write min-slaves-to-write", min_replicas_to_write, COUNT, Always),
+    setting!("min-replicas-max-lag min-slaves-max-lag", min_replicas_max_lag, COUNT, Always),
+];
+
+impl Setting {
+    pub fn all() -> impl Iterator<Item = &'static Self> {
+        HONOURED.iter().chain(FOREIGN)
+    }
+
+    /// By any of its names, in any letter case.
+    pub fn find(name: &[u8]) -> Option<&'static Self> {
+        Self::all()
+            .find(|setting| setting.names().any(|own| own.as_bytes().eq_ignore_ascii_case(name)))
+    }
+
+    pub fn name(&self) -> &'static str {
+        self.names().next().unwrap_or_default()
+    }
+
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.names.split(' ')
+    }
+
+    /// The value as CONFIG GET gives it.
+    pub fn get(&self, config: &Config) -> Vec<u8> {
+        match self.meaning {
+            Meaning::Honoured { get, .. } => get(config),
+            Meaning::Hint { default, .. } => {
+                config.hints.get(self.name()).map_or(default.as_bytes(), Vec::as_slice).into()
+            }
+            Meaning::Fixed { value, .. } => value.into(),
+        }
+    }
+
+    /// Changes the value, whatever its access. An error gives the reason, never the value.
+    pub fn set(&self, config: &mut Config, text: &[u8]) -> Result<(), String> {
+        match self.meaning {
+            Meaning::Honoured { set, .. } => set(config, text)?,
+            Meaning::Hint { check, .. } => _ = config.hints.insert(self.name(), check(text)?),
+            Meaning::Fixed { value, .. } if value.as_bytes().eq_ignore_ascii_case(text) => {}
+            Meaning::Fixed { value, missing } => {
+                return Err(format!(
+                    "tidelock does not support {missing}, so the only value is '{value}'"
+                ));
+            }
         }
         Ok(())
+    }
+}
+
+impl Config {
+    /// Changes one setting, as `--name value` would.
+    pub fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let setting = Setting::find(name.as_bytes());
+        setting.ok_or_else(|| super::why_unknown(name.as_bytes()))?.set(self, value.as_bytes())
     }
 }

@@ -13,6 +13,7 @@ impl Executor {
     /// Does one step, and says how long to pause before the next.
     pub fn keep_house(&mut self) -> Duration {
         self.state.tick();
+        self.state.stats.sample(self.state.clock);
         if self.state.remove_expired_keys() {
             return BUSY_PAUSE;
         }

@@ -1,5 +1,6 @@
 //! Runs units one at a time: a plain command, an EXEC block or a script.
 
+mod admin;
 mod blocking;
 mod conflicts;
 mod connection;

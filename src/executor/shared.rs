@@ -48,6 +48,15 @@ pub struct Traffic {
     pub bytes_out: AtomicU64,
 }
 
+impl Traffic {
+    pub fn reset(&self) {
+        let Self { connections, rejected_connections, bytes_in, bytes_out } = self;
+        for count in [connections, rejected_connections, bytes_in, bytes_out] {
+            count.store(0, Relaxed);
+        }
+    }
+}
+
 pub struct Shared {
     /// A copy of the executor's settings.
     pub config: RwLock<Config>,

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
+use super::admin::Admin;
 use super::blocking::Blocked;
 use super::pubsub::PubSub;
 use super::stats::Stats;
@@ -19,6 +20,7 @@ pub struct State {
     pub write_refusal: Option<CommandError>,
     pub(super) config: Config,
     pub(super) stats: Stats,
+    pub(super) admin: Admin,
     pub(super) blocked: Blocked,
     pub(super) pubsub: PubSub,
     /// The latest reading of the clock, in nanoseconds since the Unix epoch.
@@ -49,6 +51,7 @@ impl State {
             write_refusal: None,
             config: config.clone(),
             stats: Stats::default(),
+            admin: Admin::default(),
             blocked: Blocked::default(),
             pubsub: PubSub::default(),
             clock: read_clock(),

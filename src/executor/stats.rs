@@ -26,6 +26,21 @@ pub struct TransactionStats {
     pub rollbacks: u64,
 }
 
+/// Figures that are sampled, so that requests do not pay for them.
+#[derive(Default)]
+pub struct Gauges {
+    pub peak_memory: usize,
+    pub calls_per_second: u64,
+    /// The clock and the count of calls when that rate was last worked out.
+    last_sample: (u64, u64),
+}
+
+impl Gauges {
+    pub fn note_memory(&mut self) {
+        self.peak_memory = self.peak_memory.max(crate::memory::used());
+    }
+}
+
 pub struct Stats {
     /// By the table's ids.
     pub commands: Vec<CommandStats>,
@@ -33,6 +48,7 @@ pub struct Stats {
     pub errors_by_code: BTreeMap<Box<[u8]>, u64>,
     pub transactions: TransactionStats,
     pub conflicts: Conflicts,
+    pub gauges: Gauges,
 }
 
 impl Default for Stats {
@@ -43,11 +59,27 @@ impl Default for Stats {
             errors_by_code: BTreeMap::new(),
             transactions: TransactionStats::default(),
             conflicts: Conflicts::default(),
+            gauges: Gauges::default(),
         }
     }
 }
 
 impl Stats {
+    pub fn total_calls(&self) -> u64 {
+        self.commands.iter().map(|command| command.calls).sum()
+    }
+
+    /// Updates the gauges. `clock` is in nanoseconds.
+    pub fn sample(&mut self, clock: u64) {
+        self.gauges.note_memory();
+        let (then, calls_then) = self.gauges.last_sample;
+        if let millis @ 1000.. = clock.abs_diff(then) / 1_000_000 {
+            let calls = self.total_calls();
+            self.gauges.calls_per_second = (calls - calls_then) * 1000 / millis;
+            self.gauges.last_sample = (clock, calls);
+        }
+    }
+
     #[cold]
     pub fn count_error(&mut self, text: &[u8]) {
         self.error_replies += 1;

@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use hashbrown::HashTable;
 
 use super::{Executor, Session, Shared, State};
-use super::{conflicts, connection, pubsub, scripting, transactions};
+use super::{admin, conflicts, connection, pubsub, scripting, transactions};
 use crate::commands::{self, Args, Command, CommandError, CommandResult, DataHandler, Spec};
 use crate::resp::Reply;
 
@@ -29,6 +29,8 @@ const FAMILIES: &[(&str, &[Row])] = &[
     ("transactions", conflicts::COMMANDS),
     ("scripting", scripting::COMMANDS),
     ("pubsub", pubsub::COMMANDS),
+    ("server", admin::config::COMMANDS),
+    ("server", admin::info::COMMANDS),
 ];
 
 pub struct Listed {

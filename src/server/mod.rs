@@ -77,7 +77,7 @@ impl Server {
     }
 
     /// Starts a server and serves until SHUTDOWN, SIGINT or SIGTERM.
-    pub fn run(config: Config) -> Result<(), ServerError> {
+    pub fn run(config: Config, when_ready: impl FnOnce()) -> Result<(), ServerError> {
         // Signals have a runtime of their own, so that they are heard while a script runs.
         let signals =
             Builder::new_current_thread().enable_all().build().map_err(ServerError::Threads)?;
@@ -85,6 +85,7 @@ impl Server {
         let (mut interrupt, mut terminate) =
             (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
         let server = Self::start(config)?;
+        when_ready();
         signals.block_on(async {
             tokio::select! {
                 _ = interrupt.recv() => tracing::info!("Received SIGINT; shutting down"),

@@ -1,0 +1,53 @@
+//! Runs the server: `tidelock [FILE.conf] [--name value]...`.
+
+use std::error::Error;
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStringExt;
+use std::path::Path;
+
+use super::service;
+use crate::Server;
+use crate::config::{Config, ConfigError, Loader, logging};
+use crate::resp::words;
+
+pub fn run(args: Vec<OsString>) -> Result<(), Box<dyn Error>> {
+    let config = read_arguments(args)?;
+    if service::is_yet_to_detach(&config) {
+        return service::start_detached();
+    }
+    let announcer = service::Announcer::prepare(&config)?;
+    logging::start(config.loglevel, config.logfile.clone()).map_err(|error| {
+        format!("logfile {}: {error}", config.logfile.clone().unwrap_or_default().display())
+    })?;
+    tracing::info!("tidelock {} is starting", env!("CARGO_PKG_VERSION"));
+    let logs_to_file = config.logfile.is_some();
+    let mut pidfile = None;
+    let result = Server::run(config, || pidfile = announcer.announce_ready());
+    if logs_to_file && let Err(error) = &result {
+        tracing::error!("{error}");
+    }
+    Ok(result?)
+}
+
+fn read_arguments(args: Vec<OsString>) -> Result<Config, ConfigError> {
+    let is_flag = |arg: &[u8]| arg.starts_with(b"--");
+    let mut loader = Loader::default();
+    let mut args = args.into_iter().peekable();
+    if let Some(file) = args.next_if(|arg| !is_flag(arg.as_encoded_bytes())) {
+        loader.read_file(Path::new(&file))?;
+    }
+    let mut args = args.map(OsString::into_vec).peekable();
+    while let Some(flag) = args.next() {
+        let Some(flag) = flag.strip_prefix(b"--") else {
+            return Err(ConfigError::new("expected --name after the configuration file"));
+        };
+        let name_len = flag.iter().position(|byte| b"= ".contains(byte)).unwrap_or(flag.len());
+        let (name, mut values) = match flag.split_at(name_len) {
+            (name, [b'=', value @ ..]) => (name, vec![value.to_vec()]),
+            (name, rest) => (name, words::split(rest).unwrap_or_else(|| vec![rest.to_vec()])),
+        };
+        values.extend(std::iter::from_fn(|| args.next_if(|arg| !is_flag(arg))));
+        loader.read_flag(name, &values)?;
+    }
+    Ok(loader.finish())
+}

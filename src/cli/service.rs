@@ -1,0 +1,110 @@
+//! Running as a service: `daemonize`, `supervised` and `pidfile`.
+
+use std::env;
+use std::error::Error;
+use std::ffi::OsStr;
+use std::fs::{self, OpenOptions};
+use std::io::{self, Read, Write};
+use std::os::unix::net::UnixDatagram;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use crate::config::{Config, Supervised};
+
+/// Set for the second process, which does the serving when `daemonize` is on.
+const DETACHED: &str = "TIDELOCK_DETACHED";
+const NOTIFY_SOCKET: &str = "NOTIFY_SOCKET";
+/// The last thing that a detached server writes to the process that started it.
+const READY: &str = "READY=1\n";
+
+fn is_supervised(config: &Config) -> bool {
+    config.supervised != Supervised::No && env::var_os(NOTIFY_SOCKET).is_some()
+}
+
+pub fn is_yet_to_detach(config: &Config) -> bool {
+    config.daemonize && !is_supervised(config) && env::var_os(DETACHED).is_none()
+}
+
+/// Runs this command again in the background, and waits until it serves or fails.
+pub fn start_detached() -> Result<(), Box<dyn Error>> {
+    let mut server = Command::new(env::current_exe()?)
+        .args(env::args_os().skip(1))
+        .env(DETACHED, "1")
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::piped())
+        .spawn()?;
+    let mut said = String::new();
+    server.stderr.take().expect("it was piped").read_to_string(&mut said)?;
+    if said.ends_with(READY) {
+        return Ok(());
+    }
+    let status = server.wait()?;
+    match said.trim().trim_start_matches("tidelock: ") {
+        "" => Err(format!("the server ended at once, with {status}").into()),
+        reason => Err(reason.into()),
+    }
+}
+
+/// Tells whoever started the server that it is ready.
+pub struct Announcer {
+    is_detached: bool,
+    is_supervised: bool,
+    pidfile: Option<PathBuf>,
+}
+
+/// Dropping it removes the file.
+pub struct PidFile(PathBuf);
+
+impl Drop for PidFile {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.0);
+    }
+}
+
+impl Announcer {
+    pub fn prepare(config: &Config) -> io::Result<Self> {
+        let is_detached = config.daemonize && env::var_os(DETACHED).is_some();
+        if is_detached {
+            rustix::process::setsid()?;
+        }
+        let pidfile = config.pidfile.clone();
+        Ok(Self { is_detached, is_supervised: is_supervised(config), pidfile })
+    }
+
+    /// As in Redis, a server that is up stays up if this fails. It logs why.
+    pub fn announce_ready(self) -> Option<PidFile> {
+        let pidfile = self.pidfile.and_then(|path| {
+            let written = fs::write(&path, format!("{}\n", std::process::id()));
+            warn_of(&format!("write the pidfile {}", path.display()), written)?;
+            Some(PidFile(path))
+        });
+        if self.is_supervised {
+            warn_of("notify systemd", notify(&env::var_os(NOTIFY_SOCKET).unwrap_or_default()));
+        }
+        if self.is_detached {
+            warn_of("detach", release_starter());
+        }
+        pidfile
+    }
+}
+
+fn warn_of(job: &str, result: io::Result<()>) -> Option<()> {
+    result.inspect_err(|error| tracing::warn!("Cannot {job}: {error}")).ok()
+}
+
+fn notify(name: &OsStr) -> io::Result<()> {
+    let socket = UnixDatagram::unbound()?;
+    #[cfg(target_os = "linux")]
+    if let [b'@', name @ ..] = name.as_encoded_bytes() {
+        use std::os::linux::net::SocketAddrExt;
+        let address = std::os::unix::net::SocketAddr::from_abstract_name(name)?;
+        return socket.send_to_addr(READY.as_bytes(), &address).map(drop);
+    }
+    socket.send_to(READY.as_bytes(), name).map(drop)
+}
+
+fn release_starter() -> io::Result<()> {
+    io::stderr().write_all(READY.as_bytes())?;
+    Ok(rustix::stdio::dup2_stderr(OpenOptions::new().write(true).open("/dev/null")?)?)
+}

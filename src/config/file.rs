@@ -1,0 +1,154 @@
+//! Reads directives, from a configuration file or the command line.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{self, Path, PathBuf};
+
+use super::{Config, Setting, why_unknown};
+use crate::resp::{glob, words};
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_INCLUDE_DEPTH: usize = 16;
+pub(super) const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+
+/// Says where the fault is and what it is.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+impl ConfigError {
+    pub fn new(text: &str) -> Self {
+        Self(text.into())
+    }
+
+    pub(super) fn of_file(path: &Path, error: io::Error) -> Self {
+        Self(format!("{}: {error}", path.display()))
+    }
+}
+
+/// Applies directives to the defaults in order, so that a later one wins.
+#[derive(Default)]
+pub struct Loader {
+    config: Config,
+    /// The first `save` replaces the default rules, and later ones add to it.
+    has_seen_save: bool,
+    depth: usize,
+}
+
+impl Loader {
+    /// Reads the main file, which is the one that CONFIG REWRITE updates.
+    pub fn read_file(&mut self, path: &Path) -> Result<(), ConfigError> {
+        self.config.file = path::absolute(path).ok();
+        self.include(path)
+    }
+
+    /// Applies `--name value...`.
+    pub fn read_flag(&mut self, name: &[u8], values: &[Vec<u8>]) -> Result<(), ConfigError> {
+        self.apply(name, values)
+            .map_err(|reason| ConfigError(format!("--{}: {reason}", name.escape_ascii())))
+    }
+
+    /// The paths of the server's own files count from `dir`, as they do in Redis.
+    pub fn finish(self) -> Config {
+        let mut config = self.config;
+        config.dir = absolute(config.dir);
+        config.scripts = config.scripts.map(absolute);
+        for path in [&mut config.logfile, &mut config.pidfile, &mut config.unixsocket] {
+            *path = path.take().map(|path| config.dir.join(path));
+        }
+        config
+    }
+
+    fn include(&mut self, path: &Path) -> Result<(), ConfigError> {
+        let text = read(path)?;
+        let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&text);
+        for (number, line) in (1..).zip(text.split(|&byte| byte == b'\n')) {
+            let Some(name) = directive_name(line) else { continue };
+            let result = match words::split(line) {
+                Some(words) => self.apply(&words[0], &words[1..]),
+                None => Err("unbalanced quotes".into()),
+            };
+            result.map_err(|reason| {
+                let name = name[..name.len().min(64)].escape_ascii();
+                ConfigError(format!("{}:{number}: {name}: {reason}", path.display()))
+            })?;
+        }
+        Ok(())
+    }
+
+    fn apply(&mut self, name: &[u8], values: &[Vec<u8>]) -> Result<(), String> {
+        if name.eq_ignore_ascii_case(b"include") {
+            let [pattern] = values else { return Err("it takes one path".into()) };
+            return self.include_all(Path::new(OsStr::from_bytes(pattern)));
+        }
+        let setting = Setting::find(name).ok_or_else(|| why_unknown(name))?;
+        let is_save = setting.name() == "save";
+        match values.len() {
+            0 if !is_save => return Err("it needs a value".into()),
+            2.. if !setting.many_words => {
+                return Err("it takes one value; quote one that has spaces".into());
+            }
+            _ => {}
+        }
+        let earlier_rules = self.config.save.clone();
+        setting.set(&mut self.config, &values.join(&b' '))?;
+        if is_save && self.has_seen_save && !self.config.save.is_empty() {
+            self.config.save.splice(..0, earlier_rules);
+        }
+        self.has_seen_save |= is_save;
+        Ok(())
+    }
+
+    fn include_all(&mut self, pattern: &Path) -> Result<(), String> {
+        if self.depth == MAX_INCLUDE_DEPTH {
+            return Err(format!("files include each other more than {MAX_INCLUDE_DEPTH} deep"));
+        }
+        let pattern = self.config.dir.join(pattern);
+        self.depth += 1;
+        let result = expand(&pattern)
+            .map_err(|error| ConfigError::of_file(&pattern, error))
+            .and_then(|paths| paths.iter().try_for_each(|path| self.include(path)));
+        self.depth -= 1;
+        result.map_err(|error| error.0)
+    }
+}
+
+fn absolute(path: PathBuf) -> PathBuf {
+    path::absolute(&path).unwrap_or(path)
+}
+
+/// The first word of a line that is neither blank nor a comment.
+pub(super) fn directive_name(line: &[u8]) -> Option<&[u8]> {
+    let name = line.trim_ascii().split(u8::is_ascii_whitespace).next()?;
+    name.first().is_some_and(|&first| first != b'#').then_some(name)
+}
+
+pub(super) fn read(path: &Path) -> Result<Vec<u8>, ConfigError> {
+    let mut text = Vec::new();
+    match File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut text)) {
+        Ok(len) if len as u64 <= MAX_FILE_BYTES => Ok(text),
+        Ok(_) => Err(io::Error::other("a configuration file can be at most 16 MB")),
+        Err(error) => Err(error),
+    }
+    .map_err(|error| ConfigError::of_file(path, error))
+}
+
+/// The files that match a wildcard in the last part of a path, in order of name.
+fn expand(pattern: &Path) -> io::Result<Vec<PathBuf>> {
+    let name = pattern.file_name().unwrap_or_default().as_bytes();
+    let Some(folder) = pattern.parent().filter(|_| name.iter().any(|b| b"*?[".contains(b))) else {
+        return Ok(vec![pattern.into()]);
+    };
+    let mut paths = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let found = entry?.file_name();
+        let is_hidden = found.as_bytes().starts_with(b".") && !name.starts_with(b".");
+        if !is_hidden && glob::matches(name, found.as_bytes()) {
+            paths.push(folder.join(found));
+        }
+    }
+    paths.sort();
+    Ok(paths)
+}
