@@ -1,5 +1,0 @@
-//! Sorted-set commands.
-
-use super::DataCommand;
-
-pub const COMMANDS: &[DataCommand] = &[];

@@ -1,0 +1,260 @@
+//! Unions, intersections and differences. A plain set counts as one whose scores are all 1.
+
+use std::cmp::Ordering;
+
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+
+use super::{Shape, store};
+use crate::commands::{Args, CommandError, CommandResult, Options};
+use crate::resp::Reply;
+use crate::resp::number::parse_double;
+use crate::store::sorted_set::SortedSet;
+use crate::store::{Collection, Tx, ValueRef, hash_bytes};
+
+type Member<'a> = &'a [u8];
+type Scored<'a> = (Member<'a>, f64);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Operation {
+    Union,
+    Intersection,
+    Difference,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Aggregate {
+    Sum,
+    Min,
+    Max,
+    /// The sum of the weights.
+    Count,
+}
+
+impl Aggregate {
+    fn weigh(self, score: f64, weight: f64) -> f64 {
+        if self == Self::Count { weight } else { score * weight }
+    }
+
+    fn join(self, total: f64, more: f64) -> f64 {
+        match self {
+            Self::Sum | Self::Count => zero_if_nan(total + more),
+            Self::Min if more < total => more,
+            Self::Max if more > total => more,
+            Self::Min | Self::Max => total,
+        }
+    }
+}
+
+fn zero_if_nan(score: f64) -> f64 {
+    if score.is_nan() { 0.0 } else { score }
+}
+
+#[derive(Clone, Copy)]
+enum Source<'a> {
+    Missing,
+    Sorted(&'a SortedSet),
+}
+
+impl<'a> Source<'a> {
+    fn find(tx: &'a Tx, key: &[u8]) -> CommandResult<Self> {
+        match tx.entry(key).map(|entry| entry.value()) {
+            None => Ok(Self::Missing),
+            Some(ValueRef::SortedSet(set)) => Ok(Self::Sorted(set)),
+            Some(_) => Err(CommandError::WRONG_TYPE),
+        }
+    }
+
+    fn len(self) -> usize {
+        match self {
+            Self::Missing => 0,
+            Self::Sorted(set) => set.len(),
+        }
+    }
+
+    fn score(self, member: &[u8]) -> Option<f64> {
+        match self {
+            Self::Missing => None,
+            Self::Sorted(set) => set.score(member),
+        }
+    }
+
+    fn iter(self) -> Box<dyn Iterator<Item = Scored<'a>> + 'a> {
+        match self {
+            Self::Missing => Box::new(std::iter::empty()),
+            Self::Sorted(set) => Box::new(set.iter()),
+        }
+    }
+}
+
+struct Inputs<'a> {
+    /// Each with its weight. There is at least one.
+    sources: Vec<(Source<'a>, f64)>,
+    aggregate: Aggregate,
+}
+
+impl<'a> Inputs<'a> {
+    /// Finds the keys that the argument at `at` counts, and gives the options after them.
+    fn find<'o>(tx: &'a Tx, args: Args<'o>, at: usize) -> CommandResult<(Self, Options<'o>)> {
+        let count @ 1.. = usize::try_from(args.int(at)?).unwrap_or(0) else {
+            let name = args.name();
+            return Err(CommandError::new(format!(
+                "ERR at least 1 input key is needed for '{name}' command"
+            )));
+        };
+        let keys = args[at + 1..].get(..count).ok_or(CommandError::SYNTAX)?;
+        let sources = keys.iter().map(|key| Ok((Source::find(tx, key)?, 1.0)));
+        let sources = sources.collect::<CommandResult<_>>()?;
+        Ok((Self { sources, aggregate: Aggregate::Sum }, args.options(at + 1 + count)))
+    }
+
+    /// Also says whether WITHSCORES was given.
+    fn parse(
+        tx: &'a Tx,
+        args: Args<'_>,
+        operation: Operation,
+        stores: bool,
+    ) -> CommandResult<(Self, bool)> {
+        const BAD_WEIGHT: CommandError = CommandError::Fixed("ERR weight value is not a float");
+        let (mut inputs, mut options) = Self::find(tx, args, if stores { 2 } else { 1 })?;
+        let (weighs, mut with_scores) = (operation != Operation::Difference, false);
+        while let Some(word) = options.keyword() {
+            match &word[..] {
+                b"WEIGHTS" if weighs && options.rest().len() >= inputs.sources.len() => {
+                    for (_, weight) in &mut inputs.sources {
+                        *weight = parse_double(options.value()?).ok_or(BAD_WEIGHT)?;
+                    }
+                }
+                b"AGGREGATE" if weighs => {
+                    inputs.aggregate = match options.keyword().as_deref() {
+                        Some(b"SUM") => Aggregate::Sum,
+                        Some(b"MIN") => Aggregate::Min,
+                        Some(b"MAX") => Aggregate::Max,
+                        Some(b"COUNT") => Aggregate::Count,
+                        _ => return Err(CommandError::SYNTAX),
+                    }
+                }
+                b"WITHSCORES" if !stores => with_scores = true,
+                _ => return Err(CommandError::SYNTAX),
+            }
+        }
+        Ok((inputs, with_scores))
+    }
+
+    /// The result, in the order of a sorted set.
+    fn combine(mut self, operation: Operation) -> Vec<Scored<'a>> {
+        let mut items = match operation {
+            Operation::Union => self.union(),
+            Operation::Intersection => self.intersection().collect(),
+            Operation::Difference => self.difference(),
+        };
+        items.sort_unstable_by(|(member, score), (other, other_score)| {
+            let by_score = score.partial_cmp(other_score).unwrap_or(Ordering::Equal);
+            by_score.then_with(|| member[..].cmp(other))
+        });
+        items
+    }
+
+    /// Redis adds scores in this order, which decides how their sum is rounded.
+    fn put_smallest_first(&mut self) {
+        self.sources.sort_by_key(|(source, _)| source.len());
+    }
+
+    fn union(&mut self) -> Vec<Scored<'a>> {
+        self.put_smallest_first();
+        let largest = self.sources.last().map_or(0, |(source, _)| source.len());
+        let mut items = Vec::<Scored<'a>>::with_capacity(largest);
+        let mut places = HashTable::<usize>::with_capacity(largest);
+        for &(source, weight) in &self.sources {
+            for (member, score) in source.iter() {
+                let score = zero_if_nan(self.aggregate.weigh(score, weight));
+                let is_it = |&at: &usize| items[at].0[..] == member[..];
+                match places.entry(hash_bytes(member), is_it, |&at| hash_bytes(items[at].0)) {
+                    Entry::Occupied(place) => {
+                        let total = &mut items[*place.get()].1;
+                        *total = self.aggregate.join(*total, score);
+                    }
+                    Entry::Vacant(place) => {
+                        place.insert(items.len());
+                        items.push((member, score));
+                    }
+                }
+            }
+        }
+        items
+    }
+
+    fn intersection(&mut self) -> impl Iterator<Item = Scored<'a>> {
+        self.put_smallest_first();
+        let ((smallest, weight), others) = (self.sources[0], &self.sources[1..]);
+        let aggregate = self.aggregate;
+        smallest.iter().filter_map(move |(member, score)| {
+            let first = zero_if_nan(aggregate.weigh(score, weight));
+            let total = others.iter().try_fold(first, |total, &(other, weight)| {
+                Some(aggregate.join(total, aggregate.weigh(other.score(member)?, weight)))
+            })?;
+            Some((member, total))
+        })
+    }
+
+    fn difference(&self) -> Vec<Scored<'a>> {
+        let (first, others) = (self.sources[0].0, &self.sources[1..]);
+        // Sets smaller than the first are merged, so that each member needs one lookup for them all.
+        let (mut merged, mut larger) = (HashTable::<Member<'a>>::new(), Vec::new());
+        for &(other, _) in others {
+            if others.len() <= 2 || other.len() >= first.len() {
+                larger.push(other);
+                continue;
+            }
+            for (member, _) in other.iter() {
+                let is_it = |other: &Member<'a>| other[..] == member[..];
+                merged
+                    .entry(hash_bytes(member), is_it, |other| hash_bytes(other))
+                    .or_insert(member);
+            }
+        }
+        let is_elsewhere = |member: &[u8]| {
+            merged.find(hash_bytes(member), |other| other[..] == *member).is_some()
+                || larger.iter().any(|other| other.score(member).is_some())
+        };
+        first.iter().filter(|(member, _)| !is_elsewhere(member)).collect()
+    }
+}
+
+pub fn combine(
+    tx: &mut Tx,
+    args: Args<'_>,
+    reply: &mut Reply,
+    operation: Operation,
+) -> CommandResult {
+    let (inputs, with_scores) = Inputs::parse(tx, args, operation, false)?;
+    let items = inputs.combine(operation);
+    let items = items.iter().map(|(member, score)| (&member[..], *score));
+    Shape::of(with_scores, reply).write(reply, items);
+    Ok(())
+}
+
+pub fn combine_and_store(
+    tx: &mut Tx,
+    args: Args<'_>,
+    reply: &mut Reply,
+    operation: Operation,
+) -> CommandResult {
+    let (inputs, _) = Inputs::parse(tx, args, operation, true)?;
+    let set = inputs.combine(operation).into_iter().collect();
+    store(tx, args[1], set, reply);
+    Ok(())
+}
+
+pub fn zintercard(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let ((mut inputs, mut options), mut limit) = (Inputs::find(tx, args, 1)?, 0);
+    while let Some(word) = options.keyword() {
+        if &word[..] != b"LIMIT" {
+            return Err(CommandError::SYNTAX);
+        }
+        let negative = CommandError::Fixed("ERR LIMIT can't be negative");
+        limit = args.at_least(options.position()?, 0, negative)?;
+    }
+    reply.count(inputs.intersection().take(if limit == 0 { usize::MAX } else { limit }).count());
+    Ok(())
+}

@@ -1,0 +1,218 @@
+//! Commands that name members, or pick them.
+
+use smallvec::SmallVec;
+
+use super::Shape;
+use crate::commands::scan::{self, Scan};
+use crate::commands::{Args, CommandError, CommandResult};
+use crate::resp::Reply;
+use crate::resp::number::{parse_double, spell_double};
+use crate::store::sorted_set::{Direction, Item, SortedSet};
+use crate::store::{Collection, Tx};
+
+#[derive(Clone, Copy, Default)]
+struct AddOptions {
+    only_new: bool,
+    only_existing: bool,
+    only_greater: bool,
+    only_less: bool,
+    counts_changes: bool,
+    increments: bool,
+}
+
+impl AddOptions {
+    /// Takes `word` if it is an option.
+    #[inline]
+    fn take(&mut self, word: &[u8]) -> bool {
+        let option = match *word {
+            [first, second] => match &[first, second].map(|byte| byte.to_ascii_uppercase()) {
+                b"NX" => &mut self.only_new,
+                b"XX" => &mut self.only_existing,
+                b"GT" => &mut self.only_greater,
+                b"LT" => &mut self.only_less,
+                b"CH" => &mut self.counts_changes,
+                _ => return false,
+            },
+            _ if word.eq_ignore_ascii_case(b"INCR") => &mut self.increments,
+            _ => return false,
+        };
+        *option = true;
+        true
+    }
+
+    #[inline]
+    fn check(self, pairs: usize) -> CommandResult {
+        let Self { only_new, only_greater, only_less, .. } = self;
+        Err(CommandError::Fixed(if only_new && self.only_existing {
+            "ERR XX and NX options at the same time are not compatible"
+        } else if only_new && (only_greater || only_less) || only_greater && only_less {
+            "ERR GT, LT, and/or NX options at the same time are not compatible"
+        } else if self.increments && pairs > 1 {
+            "ERR INCR option supports a single increment-element pair"
+        } else {
+            return Ok(());
+        }))
+    }
+
+    /// The score that a member should get, if the options let it get one. It may be NaN.
+    #[inline]
+    fn apply(self, old: Option<f64>, given: f64) -> Option<f64> {
+        let Some(old) = old else { return (!self.only_existing).then_some(given) };
+        let new = if self.increments { old + given } else { given };
+        let refused =
+            self.only_new || self.only_greater && new <= old || self.only_less && new >= old;
+        (!refused).then_some(new)
+    }
+}
+
+pub fn zadd(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    add(tx, args, reply, AddOptions::default())
+}
+
+pub fn zincrby(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    add(tx, args, reply, AddOptions { increments: true, ..AddOptions::default() })
+}
+
+fn add(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, mut options: AddOptions) -> CommandResult {
+    let first = 2 + args[2..].iter().take_while(|word| options.take(word)).count();
+    let (pairs @ [_, ..], []) = args[first..].as_chunks() else { return Err(CommandError::SYNTAX) };
+    options.check(pairs.len())?;
+    let mut scores = SmallVec::<[f64; 16]>::new();
+    for [score, _] in pairs {
+        scores.push(parse_double(score).ok_or(CommandError::NOT_A_FLOAT)?);
+    }
+    let (mut latest, mut changed) = (None, 0);
+    let added = tx.edit::<SortedSet, _>(args[1], |set| {
+        let before = set.len();
+        for ([_, member], &given) in pairs.iter().zip(&scores) {
+            changed += usize::from(set.update(member, |old| {
+                latest = options.apply(old, given);
+                latest.filter(|score| !score.is_nan())
+            }));
+        }
+        set.len() - before
+    })?;
+    if !options.increments {
+        reply.count(if options.counts_changes { changed } else { added });
+    } else if latest.is_some_and(f64::is_nan) {
+        return Err(CommandError::Fixed("ERR resulting score is not a number (NaN)"));
+    } else {
+        write_score(reply, latest);
+    }
+    Ok(())
+}
+
+#[inline]
+fn write_score(reply: &mut Reply, score: Option<f64>) {
+    match score {
+        Some(score) => reply.double(score),
+        None => reply.null(),
+    }
+}
+
+pub fn zrem(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    reply.count(tx.edit::<SortedSet, _>(args[1], |set| {
+        args[2..].iter().filter(|member| set.remove(member)).count()
+    })?);
+    Ok(())
+}
+
+pub fn zcard(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    reply.count(tx.get(args[1])?.map_or(0, SortedSet::len));
+    Ok(())
+}
+
+pub fn zscore(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    write_score(reply, tx.get::<SortedSet>(args[1])?.and_then(|set| set.score(args[2])));
+    Ok(())
+}
+
+pub fn zmscore(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let set = tx.get::<SortedSet>(args[1])?;
+    reply.array(args.len() - 2);
+    args[2..].iter().for_each(|member| write_score(reply, set.and_then(|set| set.score(member))));
+    Ok(())
+}
+
+pub fn rank(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, from: Direction) -> CommandResult {
+    let with_score = match args.len() {
+        3 => false,
+        4 if args.is(3, "WITHSCORE") => true,
+        4 => return Err(CommandError::SYNTAX),
+        _ => return Err(CommandError::arity(&args.name())),
+    };
+    let found = tx.get::<SortedSet>(args[1])?.and_then(|set| {
+        let (rank, score) = set.rank(args[2])?;
+        Some((if from == Direction::Ascending { rank } else { set.len() - 1 - rank }, score))
+    });
+    match (found, with_score) {
+        (None, false) => reply.null(),
+        (None, true) => reply.null_array(),
+        (Some((rank, _)), false) => reply.count(rank),
+        (Some((rank, score)), true) => {
+            reply.array(2);
+            reply.count(rank);
+            reply.double(score);
+        }
+    }
+    Ok(())
+}
+
+pub fn zrandmember(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    const MAX_REPEATED: u64 = 1 << 24;
+    let mut rng = tx.rng();
+    if args.len() == 2 {
+        reply.bulk_or_null(tx.get::<SortedSet>(args[1])?.map(|set| set.random(&mut rng).0));
+        return Ok(());
+    }
+    let (count, with_scores) = (args.int_in(2, -i64::MAX..=i64::MAX)?, args.len() > 3);
+    if args.len() > 4 || with_scores && !args.is(3, "WITHSCORES") {
+        return Err(CommandError::SYNTAX);
+    }
+    if with_scores && count.abs() > i64::MAX / 2 {
+        return Err(CommandError::Fixed("ERR value is out of range"));
+    }
+    let (shape, wanted) = (Shape::of(with_scores, reply), count.unsigned_abs() as usize);
+    match tx.get::<SortedSet>(args[1])? {
+        None => reply.array(0),
+        Some(_) if count < 0 && count.unsigned_abs() > MAX_REPEATED => {
+            return Err(CommandError::REPLY_TOO_LARGE);
+        }
+        Some(set) if count < 0 => shape.write(reply, (0..wanted).map(|_| set.random(&mut rng))),
+        Some(set) if wanted >= set.len() => {
+            shape.write(reply, set.range(0..set.len(), Direction::Descending));
+        }
+        Some(set) => shape.write(reply, pick_distinct(set, wanted, &mut rng).into_iter()),
+    }
+    Ok(())
+}
+
+fn pick_distinct<'a>(set: &'a SortedSet, count: usize, rng: &mut fastrand::Rng) -> Vec<Item<'a>> {
+    if count > set.len() / 4 {
+        return rng.choose_multiple(set.iter(), count);
+    }
+    let mut seen = std::collections::HashSet::with_capacity(count);
+    let picks = std::iter::repeat_with(|| set.random(rng));
+    picks.filter(|(member, _)| seen.insert(*member)).take(count).collect()
+}
+
+pub fn zscan(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let (cursor, mut page, mut next) = (scan::cursor(args, 2)?, Vec::new(), 0);
+    if let Some(set) = tx.get::<SortedSet>(args[1])? {
+        let scan = Scan::parse(args.options(3), |word, _| match word {
+            b"NOVALUES" => {
+                Err(CommandError::Fixed("ERR NOVALUES option can only be used in HSCAN"))
+            }
+            _ => Err(CommandError::SYNTAX),
+        })?;
+        next =
+            set.scan(cursor, scan.count, |item| page.extend(scan.matches(item.0).then_some(item)));
+    }
+    scan::begin_page(reply, next);
+    reply.array(2 * page.len());
+    for (member, score) in page {
+        reply.bulk(member);
+        reply.bulk(spell_double(score));
+    }
+    Ok(())
+}

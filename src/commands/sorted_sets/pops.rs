@@ -1,0 +1,126 @@
+//! Taking the members with the lowest or highest scores.
+
+use std::ops::Range;
+
+use super::Shape;
+use crate::commands::{Args, CommandError, CommandResult, Wait};
+use crate::resp::Reply;
+use crate::store::sorted_set::{Direction, Items, SortedSet};
+use crate::store::{Collection, Kind, Tx};
+
+/// Pops up to `count` items and shows them to `write`, if the key exists. Says whether it does.
+#[inline]
+fn take(
+    tx: &mut Tx,
+    key: &[u8],
+    from: Direction,
+    count: usize,
+    write: impl FnOnce(Items<'_>),
+) -> CommandResult<bool> {
+    Ok(tx.edit::<SortedSet, _>(key, |set| {
+        let (len, count) = (set.len(), count.min(set.len()));
+        if len > 0 {
+            let ranks = if from == Direction::Ascending { 0..count } else { len - count..len };
+            write(set.range(ranks.clone(), from));
+            set.pop_ranks(ranks);
+        }
+        len > 0
+    })?)
+}
+
+pub fn pop(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, from: Direction) -> CommandResult {
+    let (count, shape) = match args.len() {
+        2 => (1, Shape::Flat),
+        3 => (args.at_least(2, 0, CommandError::NOT_POSITIVE)?, Shape::of(true, reply)),
+        _ => return Err(CommandError::SYNTAX),
+    };
+    if !take(tx, args[1], from, count, |items| shape.write(reply, items))? {
+        reply.array(0);
+    }
+    Ok(())
+}
+
+fn wait_for(keys: Range<usize>, timeout_ms: Option<u64>) -> CommandResult {
+    let kind = Some(Kind::SortedSet);
+    Err(Wait { keys, kind, timeout_ms, give_up: Reply::null_array, retry_as: None }.into())
+}
+
+pub fn pop_or_wait(
+    tx: &mut Tx,
+    args: Args<'_>,
+    reply: &mut Reply,
+    from: Direction,
+) -> CommandResult {
+    let keys = 1..args.len() - 1;
+    let timeout = args.timeout(keys.end, tx.now())?;
+    for key in &args[keys.clone()] {
+        let write = |items: Items<'_>| {
+            for (member, score) in items {
+                reply.array(3);
+                reply.bulk(key);
+                reply.bulk(member);
+                reply.double(score);
+            }
+        };
+        if take(tx, key, from, 1, write)? {
+            return Ok(());
+        }
+    }
+    wait_for(keys, timeout)
+}
+
+struct MultiPop {
+    keys: Range<usize>,
+    from: Direction,
+    count: usize,
+}
+
+impl MultiPop {
+    fn parse(args: Args<'_>, at: usize) -> CommandResult<Self> {
+        let key_count =
+            args.at_least(at, 1, CommandError::Fixed("ERR numkeys should be greater than 0"))?;
+        let keys = at + 1..at + 1 + key_count;
+        let mut options = args.options(keys.end);
+        let from = match options.keyword().as_deref() {
+            Some(b"MIN") => Direction::Ascending,
+            Some(b"MAX") => Direction::Descending,
+            _ => return Err(CommandError::SYNTAX),
+        };
+        let mut count = None;
+        while let Some(word) = options.keyword() {
+            if &word[..] != b"COUNT" || count.is_some() {
+                return Err(CommandError::SYNTAX);
+            }
+            let too_few = CommandError::Fixed("ERR count should be greater than 0");
+            count = Some(args.at_least(options.position()?, 1, too_few)?);
+        }
+        Ok(Self { keys, from, count: count.unwrap_or(1) })
+    }
+
+    fn run(&self, tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult<bool> {
+        for key in &args[self.keys.clone()] {
+            let write = |items: Items<'_>| {
+                reply.array(2);
+                reply.bulk(key);
+                Shape::Pairs.write(reply, items);
+            };
+            if take(tx, key, self.from, self.count, write)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+pub fn zmpop(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    if !MultiPop::parse(args, 1)?.run(tx, args, reply)? {
+        reply.null_array();
+    }
+    Ok(())
+}
+
+pub fn bzmpop(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let pop = MultiPop::parse(args, 2)?;
+    let timeout = args.timeout(1, tx.now())?;
+    if pop.run(tx, args, reply)? { Ok(()) } else { wait_for(pop.keys, timeout) }
+}

@@ -1,0 +1,237 @@
+//! Commands about the members between two ranks, scores or names.
+
+use std::ops::Range;
+
+use super::{Shape, store};
+use crate::commands::{Args, CommandError, CommandResult};
+use crate::resp::Reply;
+use crate::resp::number::parse_double;
+use crate::store::sorted_set::{Direction, Items, SortedSet};
+use crate::store::{Collection, Tx};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum By {
+    Rank,
+    Score,
+    Lex,
+}
+
+/// A place between members: just before those equal to `value`, or just after them.
+#[derive(Clone, Copy)]
+struct Cut<T> {
+    value: T,
+    after_equal: bool,
+}
+
+impl<T: PartialOrd> Cut<T> {
+    #[inline]
+    fn is_above(&self, value: T) -> bool {
+        if self.after_equal { value <= self.value } else { value < self.value }
+    }
+}
+
+#[derive(Clone, Copy)]
+enum NameCut<'a> {
+    Start,
+    At(Cut<&'a [u8]>),
+    End,
+}
+
+#[derive(Clone, Copy)]
+enum Bounds<'a> {
+    /// Inclusive, and counted in the direction of the walk.
+    Ranks(i64, i64),
+    Scores(Cut<f64>, Cut<f64>),
+    Names(NameCut<'a>, NameCut<'a>),
+}
+
+impl<'a> Bounds<'a> {
+    #[inline]
+    fn parse(args: Args<'a>, at: usize, by: By, direction: Direction) -> CommandResult<Self> {
+        let (min, max) = match direction {
+            Direction::Ascending => (args[at], args[at + 1]),
+            Direction::Descending => (args[at + 1], args[at]),
+        };
+        Ok(match by {
+            By::Rank => Self::Ranks(args.int(at)?, args.int(at + 1)?),
+            By::Score => Self::Scores(score_cut(min, false)?, score_cut(max, true)?),
+            By::Lex => Self::Names(name_cut(min, false)?, name_cut(max, true)?),
+        })
+    }
+
+    /// The ranks within the bounds, counted from the lowest score.
+    #[inline]
+    fn ranks(self, set: &SortedSet, direction: Direction) -> Range<usize> {
+        let len = set.len();
+        let (start, end) = match self {
+            Self::Ranks(first, last) => {
+                let resolve = |index: i64| if index < 0 { index + len as i64 } else { index };
+                let within = |index: i64| index.clamp(0, len as i64) as usize;
+                let (start, end) =
+                    (within(resolve(first)), within(resolve(last).saturating_add(1)));
+                if direction == Direction::Ascending {
+                    (start, end)
+                } else {
+                    (len - end, len - start)
+                }
+            }
+            Self::Scores(min, max) => {
+                let rank = |cut: Cut<f64>| match (cut.value, cut.after_equal) {
+                    (f64::NEG_INFINITY, false) => 0,
+                    (f64::INFINITY, true) => len,
+                    _ => set.count_scores(|score| cut.is_above(score)),
+                };
+                (rank(min), rank(max))
+            }
+            Self::Names(min, max) => {
+                let rank = |cut| match cut {
+                    NameCut::Start => 0,
+                    NameCut::At(cut) => set.count_members(|member| {
+                        Cut { value: cut.value, after_equal: cut.after_equal }.is_above(member)
+                    }),
+                    NameCut::End => len,
+                };
+                (rank(min), rank(max))
+            }
+        };
+        start..end.max(start)
+    }
+}
+
+#[inline]
+fn score_cut(text: &[u8], is_max: bool) -> CommandResult<Cut<f64>> {
+    let (number, after_equal) =
+        text.strip_prefix(b"(").map_or((text, is_max), |rest| (rest, !is_max));
+    let value = parse_double(number).or_else(|| parse_loosely(number));
+    Ok(Cut {
+        value: value.ok_or(CommandError::Fixed("ERR min or max is not a float"))?,
+        after_equal,
+    })
+}
+
+/// Unlike a score, a bound may be empty, start with spaces, end at a NUL, overflow or vanish.
+#[cold]
+fn parse_loosely(text: &[u8]) -> Option<f64> {
+    let text = before_nul(text);
+    if text.is_empty() {
+        return Some(0.0);
+    }
+    let text = text.trim_ascii_start();
+    let unbounded = || std::str::from_utf8(text).ok()?.parse::<f64>().ok();
+    parse_double(text).or_else(unbounded).filter(|value| !value.is_nan())
+}
+
+fn before_nul(text: &[u8]) -> &[u8] {
+    &text[..memchr::memchr(0, text).unwrap_or(text.len())]
+}
+
+fn name_cut(text: &[u8], is_max: bool) -> CommandResult<NameCut<'_>> {
+    match text {
+        [b'[', value @ ..] => Ok(NameCut::At(Cut { value, after_equal: is_max })),
+        [b'(', value @ ..] => Ok(NameCut::At(Cut { value, after_equal: !is_max })),
+        _ => match before_nul(text) {
+            b"-" => Ok(NameCut::Start),
+            b"+" => Ok(NameCut::End),
+            _ => Err(CommandError::Fixed("ERR min or max not valid string range item")),
+        },
+    }
+}
+
+struct Query<'a> {
+    bounds: Bounds<'a>,
+    direction: Direction,
+    skipped: usize,
+    limit: usize,
+    with_scores: bool,
+}
+
+impl<'a> Query<'a> {
+    /// Reads the bounds at `at` and the options after them. The older commands fix a `form`.
+    #[inline]
+    fn parse(
+        args: Args<'a>,
+        at: usize,
+        form: Option<(By, Direction)>,
+        may_score: bool,
+    ) -> CommandResult<Self> {
+        let ((mut by, mut direction), mut options) = (form.unzip(), args.options(at + 2));
+        let (mut offset, mut limit, mut with_scores) = (0, -1, false);
+        while let Some(word) = options.keyword() {
+            match &word[..] {
+                b"WITHSCORES" if may_score => with_scores = true,
+                b"LIMIT" if options.rest().len() >= 2 => {
+                    (offset, limit) = (options.int()?, options.int()?);
+                }
+                b"REV" if direction.is_none() => direction = Some(Direction::Descending),
+                b"BYSCORE" if by.is_none() => by = Some(By::Score),
+                b"BYLEX" if by.is_none() => by = Some(By::Lex),
+                _ => return Err(CommandError::SYNTAX),
+            }
+        }
+        let (by, direction) = (by.unwrap_or(By::Rank), direction.unwrap_or(Direction::Ascending));
+        if by == By::Rank && limit != -1 {
+            return Err(CommandError::Fixed(
+                "ERR syntax error, LIMIT is only supported in combination with either BYSCORE or BYLEX",
+            ));
+        }
+        if by == By::Lex && with_scores {
+            return Err(CommandError::Fixed(
+                "ERR syntax error, WITHSCORES not supported in combination with BYLEX",
+            ));
+        }
+        // A negative offset skips everything, and a negative count takes everything.
+        let [skipped, limit] = [if by == By::Rank { 0 } else { offset }, limit]
+            .map(|count| usize::try_from(count).unwrap_or(usize::MAX));
+        let bounds = Bounds::parse(args, at, by, direction)?;
+        Ok(Self { bounds, direction, skipped, limit, with_scores })
+    }
+
+    #[inline]
+    fn items<'s>(&self, set: &'s SortedSet) -> Items<'s> {
+        let within = self.bounds.ranks(set, self.direction);
+        let skipped = self.skipped.min(within.len());
+        let count = self.limit.min(within.len() - skipped);
+        let start = match self.direction {
+            Direction::Ascending => within.start + skipped,
+            Direction::Descending => within.end - skipped - count,
+        };
+        set.range(start..start + count, self.direction)
+    }
+}
+
+pub fn read_range(
+    tx: &mut Tx,
+    args: Args<'_>,
+    reply: &mut Reply,
+    form: Option<(By, Direction)>,
+) -> CommandResult {
+    let query = Query::parse(args, 2, form, true)?;
+    match tx.get(args[1])? {
+        Some(set) => Shape::of(query.with_scores, reply).write(reply, query.items(set)),
+        None => reply.array(0),
+    }
+    Ok(())
+}
+
+pub fn zrangestore(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let query = Query::parse(args, 3, None, false)?;
+    let copy = tx.get(args[2])?.map(|set| query.items(set).collect());
+    store(tx, args[1], copy.unwrap_or_default(), reply);
+    Ok(())
+}
+
+pub fn count_range(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, by: By) -> CommandResult {
+    let bounds = Bounds::parse(args, 2, by, Direction::Ascending)?;
+    reply.count(tx.get(args[1])?.map_or(0, |set| bounds.ranks(set, Direction::Ascending).len()));
+    Ok(())
+}
+
+pub fn remove_range(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, by: By) -> CommandResult {
+    let bounds = Bounds::parse(args, 2, by, Direction::Ascending)?;
+    tx.edit::<SortedSet, _>(args[1], |set| {
+        let ranks = bounds.ranks(set, Direction::Ascending);
+        reply.count(ranks.len());
+        set.remove_ranks(ranks);
+    })?;
+    Ok(())
+}

@@ -1,0 +1,100 @@
+//! The primitive changes to a sorted set.
+
+use std::mem;
+use std::ops::Range;
+
+use super::{Direction, Item, SortedSet, Undo};
+use crate::resp::number::{spell_double, spell_int};
+use crate::store::{Collection, Edit, Effects};
+
+impl Edit<'_, SortedSet> {
+    /// Lets `decide` turn the member's score, if it has one, into the score that it should have.
+    /// `None` and the same score change nothing. Says whether anything changed.
+    #[inline]
+    pub fn update(
+        &mut self,
+        member: &[u8],
+        mut decide: impl FnMut(Option<f64>) -> Option<f64>,
+    ) -> bool {
+        if self.value.is_outgrown_by(member) {
+            if decide(None).is_none() {
+                return false;
+            }
+            let small = self.value.grow();
+            self.record(Undo::Replaced(small));
+        }
+        let (old, Some(new)) = self.value.update(member, decide) else { return false };
+        let (kept, key) = (self.keep(member), self.key);
+        self.record(match old {
+            Some(score) => Undo::Scored { member: kept, score },
+            None => Undo::Added { member: kept },
+        });
+        if let Some(effects) = self.effects() {
+            effects.extend("ZADD", key, &[&spell_double(new), member]);
+        }
+        true
+    }
+
+    /// Says whether the member was there.
+    #[inline]
+    pub fn remove(&mut self, member: &[u8]) -> bool {
+        let Some(score) = self.value.remove(member) else { return false };
+        self.record_removal((member, score));
+        let key = self.key;
+        if let Some(effects) = self.effects() {
+            effects.extend("ZREM", key, &[member]);
+        }
+        true
+    }
+
+    /// Removes the items of `ranks`, which must exist.
+    #[inline]
+    pub fn remove_ranks(&mut self, ranks: Range<usize>) {
+        let [first, last] = [ranks.start as i64, ranks.end as i64 - 1];
+        self.cut(ranks, |_, key, effects| {
+            effects.command(&[b"ZREMRANGEBYRANK", key, &spell_int(first), &spell_int(last)]);
+        });
+    }
+
+    /// The same for items that a client was given, whose effect names them.
+    #[inline]
+    pub fn pop_ranks(&mut self, ranks: Range<usize>) {
+        self.cut(ranks.clone(), |set, key, effects| {
+            let items = set.range(ranks, Direction::Ascending);
+            items.for_each(|(member, _)| effects.extend("ZREM", key, &[member]));
+        });
+    }
+
+    #[inline]
+    fn cut(&mut self, ranks: Range<usize>, describe: impl FnOnce(&SortedSet, &[u8], &mut Effects)) {
+        if ranks.is_empty() {
+            return;
+        }
+        // Held apart, the set can lend its members to the journal.
+        let (mut set, key) = (mem::take(self.value), self.key);
+        if let Some(effects) = self.effects() {
+            describe(&set, key, effects);
+        }
+        if ranks.len() == set.len() {
+            return self.record(Undo::Replaced(set));
+        }
+        set.remove_ranks(ranks, |item| self.record_removal(item));
+        *self.value = set;
+    }
+
+    #[inline]
+    fn record_removal(&mut self, (member, score): Item<'_>) {
+        let member = self.keep(member);
+        self.record(Undo::Scored { member, score });
+    }
+}
+
+impl SortedSet {
+    /// Describes making this set the value of `key`, for [`Tx::put`](crate::store::Tx::put).
+    pub fn describe(&self, key: &[u8], effects: &mut Effects) {
+        effects.command(&[b"DEL", key]);
+        for (member, score) in self.iter() {
+            effects.extend("ZADD", key, &[&spell_double(score), member]);
+        }
+    }
+}

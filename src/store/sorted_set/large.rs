@@ -1,0 +1,177 @@
+//! A large sorted set: members in numbered slots, which a table finds by name and a tree by order.
+
+use std::ops::Range;
+
+use super::slots::{Slot, Slots};
+use super::tree::{Key, Node};
+use super::{Direction, Item, Scores};
+use crate::store::{Table, hash_bytes};
+
+/// Slots are given back once more than half, and this many more, are vacant.
+const SPARE_SLOTS: usize = 32;
+
+#[derive(Clone, Default)]
+pub struct Large {
+    slots: Slots,
+    by_name: Table<u32>,
+    by_order: Node,
+}
+
+/// Whether a key sorts before the member that is or was in `slot`. Only ties read members.
+#[inline]
+fn is_before<'a>(slots: &'a Slots, slot: u32, (member, score): Item<'a>) -> impl Fn(Key) -> bool {
+    move |key| {
+        if key.score == score {
+            key.slot != slot && slots[key.slot].member() < member
+        } else {
+            key.score < score
+        }
+    }
+}
+
+#[inline]
+fn rehash(slots: &Slots) -> impl Fn(&u32) -> u64 {
+    |&slot| hash_bytes(slots[slot].member())
+}
+
+impl Large {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.by_name.len()
+    }
+
+    pub fn memory_usage(&self) -> usize {
+        size_of::<Self>()
+            + self.slots.memory_usage()
+            + self.by_name.memory_usage()
+            + self.by_order.memory_usage()
+    }
+
+    #[inline]
+    fn find(&self, hash: u64, member: &[u8]) -> Option<u32> {
+        self.by_name.find(hash, |&slot| self.slots[slot].member() == member).copied()
+    }
+
+    #[inline]
+    pub fn score(&self, member: &[u8]) -> Option<f64> {
+        self.find(hash_bytes(member), member).map(|slot| self.slots[slot].score)
+    }
+
+    pub fn rank(&self, member: &[u8]) -> Option<(usize, f64)> {
+        let slot = self.find(hash_bytes(member), member)?;
+        let score = self.slots[slot].score;
+        Some((self.by_order.count_before(is_before(&self.slots, slot, (member, score))), score))
+    }
+
+    #[inline]
+    pub fn count_scores(&self, is_below: impl Fn(f64) -> bool) -> usize {
+        self.by_order.count_before(|key| is_below(key.score))
+    }
+
+    pub fn count_members(&self, is_below: impl Fn(&[u8]) -> bool) -> usize {
+        self.by_order.count_before(|key| is_below(self.slots[key.slot].member()))
+    }
+
+    #[inline]
+    pub fn range(&self, ranks: Range<usize>) -> Items<'_> {
+        Items { set: self, ranks, leaf: &[] }
+    }
+
+    pub fn random(&self, rng: &mut fastrand::Rng) -> Item<'_> {
+        loop {
+            let slot = &self.slots[rng.u32(..self.slots.end())];
+            if !slot.is_vacant() {
+                return slot.item();
+            }
+        }
+    }
+
+    pub fn scan<'a>(&'a self, cursor: u64, count: usize, mut visit: impl FnMut(Item<'a>)) -> u64 {
+        self.by_name.scan(cursor, count, |&slot| visit(self.slots[slot].item()))
+    }
+
+    #[inline]
+    pub fn update(
+        &mut self,
+        member: &[u8],
+        decide: impl FnOnce(Option<f64>) -> Option<f64>,
+    ) -> Scores {
+        let hash = hash_bytes(member);
+        let found = self.find(hash, member).map(|slot| (slot, self.slots[slot].score));
+        let old = found.map(|(_, score)| score);
+        let Some(score) = decide(old) else { return (old, None) };
+        let slot = match found {
+            Some((slot, old)) => {
+                self.by_order.remove(is_before(&self.slots, slot, (member, old)));
+                self.slots[slot].score = score;
+                slot
+            }
+            None => {
+                let slot = self.slots.add(Slot::new(member, score));
+                self.by_name.insert(hash, slot, rehash(&self.slots));
+                slot
+            }
+        };
+        self.by_order.insert(Key { score, slot }, is_before(&self.slots, slot, (member, score)));
+        (old, Some(score))
+    }
+
+    pub fn remove(&mut self, member: &[u8]) -> Option<f64> {
+        let is_it = |&slot: &u32| self.slots[slot].member() == member;
+        let slot = self.by_name.remove(hash_bytes(member), is_it, rehash(&self.slots))?;
+        let score = self.slots[slot].score;
+        self.by_order.remove(is_before(&self.slots, slot, (member, score)));
+        self.slots.vacate(slot);
+        self.compact();
+        Some(score)
+    }
+
+    pub fn remove_ranks(&mut self, ranks: Range<usize>, mut removed: impl FnMut(Item<'_>)) {
+        let Self { slots, by_name, by_order } = self;
+        by_order.remove_ranks(ranks, |Key { slot, .. }| {
+            let item = slots[slot].item();
+            removed(item);
+            by_name.remove(hash_bytes(item.0), |&other| other == slot, rehash(slots));
+            slots.vacate(slot);
+        });
+        self.compact();
+    }
+
+    /// Renumbers at most two members for each one that was removed.
+    #[inline]
+    fn compact(&mut self) {
+        while self.slots.end() as usize > 2 * self.len() + SPARE_SLOTS {
+            let Some(new) = self.slots.trim() else { continue };
+            let (old, item) = (self.slots.end(), self.slots[new].item());
+            let named = self.by_name.find_mut(hash_bytes(item.0), |&slot| slot == old);
+            *named.expect("every member is in the table") = new;
+            self.by_order.set_slot(new, is_before(&self.slots, old, item));
+        }
+    }
+}
+
+/// Walks in one direction, and goes down the tree once for each leaf.
+pub struct Items<'a> {
+    set: &'a Large,
+    ranks: Range<usize>,
+    leaf: &'a [Key],
+}
+
+impl<'a> Items<'a> {
+    #[inline]
+    pub fn remaining(&self) -> usize {
+        self.ranks.len()
+    }
+
+    #[inline]
+    pub fn step(&mut self, direction: Direction) -> Option<Item<'a>> {
+        let ascends = direction == Direction::Ascending;
+        let rank = if ascends { self.ranks.next() } else { self.ranks.next_back() }?;
+        if self.leaf.is_empty() {
+            let (keys, at) = self.set.by_order.leaf_at(rank);
+            self.leaf = if ascends { &keys[at..] } else { &keys[..=at] };
+        }
+        let key = if ascends { self.leaf.split_off_first() } else { self.leaf.split_off_last() }?;
+        Some((self.set.slots[key.slot].member(), key.score))
+    }
+}
