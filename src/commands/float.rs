@@ -15,6 +15,10 @@ pub struct LongDouble(X87DoubleExtended);
 impl LongDouble {
     pub const ZERO: Self = Self(X87DoubleExtended::ZERO);
 
+    pub fn largest() -> Self {
+        Self(X87DoubleExtended::largest())
+    }
+
     pub fn parse(text: &[u8]) -> Option<Self> {
         if let Some(exact) = parse_short_decimal(text) {
             return Some(Self(exact));
@@ -70,6 +74,14 @@ impl LongDouble {
             );
         }
         text
+    }
+}
+
+impl std::ops::Neg for LongDouble {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        Self(-self.0)
     }
 }
 

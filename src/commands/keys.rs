@@ -3,7 +3,7 @@
 use super::scan::{self, Scan};
 use super::{Args, CommandError, CommandResult, DataCommand, Keys, flags::*};
 use crate::resp::{Reply, glob};
-use crate::store::{Entry, Tx};
+use crate::store::{Entry, Tx, Value};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
@@ -21,6 +21,10 @@ pub const COMMANDS: &[DataCommand] = &[
         .doc("key", "Names the form in which a value is stored."),
     DataCommand::new("object|refcount", refcount).arity(3).keys(Keys::range(2, 2)).flags(&[READONLY])
         .doc("key", "Gives 1 for a key that exists, since values are never shared."),
+    DataCommand::new("object|idletime", |tx, args, reply| untracked(tx, args, reply, NO_IDLE_TIME)).arity(3).keys(Keys::range(2, 2)).flags(&[READONLY])
+        .doc("key", "Gives an error, since the time of a key's last use is not kept."),
+    DataCommand::new("object|freq", |tx, args, reply| untracked(tx, args, reply, NO_FREQUENCY)).arity(3).keys(Keys::range(2, 2)).flags(&[READONLY])
+        .doc("key", "Gives an error, since a key's uses are not counted."),
     DataCommand::new("rename", rename).arity(3).keys(Keys::FIRST_TWO).flags(&[WRITE])
         .doc("key newkey", "Renames a key, replacing any of the new name."),
     DataCommand::new("renamenx", renamenx).arity(3).keys(Keys::FIRST_TWO).flags(&[WRITE, FAST])
@@ -48,6 +52,34 @@ pub const COMMANDS: &[DataCommand] = &[
 const SAME_OBJECT: CommandError =
     CommandError::Fixed("ERR source and destination objects are the same");
 
+const NO_IDLE_TIME: CommandError =
+    CommandError::Fixed("ERR idle time is not tracked, since tidelock never evicts keys");
+const NO_FREQUENCY: CommandError = CommandError::Fixed(
+    "ERR An LFU maxmemory policy is not selected, access frequency not tracked.",
+);
+
+/// Stores what `command` worked out from other keys, or deletes `key` if that is nothing.
+/// The command is its own effect, so it must give the same result on any server.
+pub(super) fn store_computed(
+    tx: &mut Tx,
+    key: &[u8],
+    value: Option<Value>,
+    sources: &[&[u8]],
+    command: &[&[u8]],
+) {
+    let Some(value) = value else {
+        tx.delete(key);
+        return;
+    };
+    // A source that has expired must be gone before the command is replayed.
+    for source in sources {
+        if tx.peek(source).is_none() {
+            tx.delete(source);
+        }
+    }
+    tx.put(tx.selected(), key, value, None, |_, effects| effects.command(command));
+}
+
 fn del(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     reply.count(args[1..].iter().filter(|key| tx.delete(key)).count());
     Ok(())
@@ -73,6 +105,14 @@ fn refcount(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         Some(_) => reply.int(1),
         None => reply.null(),
     }
+    Ok(())
+}
+
+fn untracked(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, why: CommandError) -> CommandResult {
+    if tx.entry(args[2]).is_some() {
+        return Err(why);
+    }
+    reply.null();
     Ok(())
 }
 

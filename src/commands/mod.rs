@@ -4,12 +4,15 @@
 //! order that Redis checks, since that decides which error a client sees.
 
 mod args;
+mod bitfield;
 mod bits;
 mod error;
 mod expiry;
 mod float;
 mod hashes;
+mod increx;
 mod keys;
+mod lcs;
 mod lists;
 pub mod scan;
 mod sets;

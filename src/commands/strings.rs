@@ -4,7 +4,7 @@ use xxhash_rust::xxh3::xxh3_64;
 
 use super::expiry::{ExpiryOption, TimeForm};
 use super::float::LongDouble;
-use super::{Args, CommandError, CommandResult, DataCommand, Keys, flags::*};
+use super::{Args, CommandError, CommandResult, DataCommand, Keys, flags::*, increx, lcs};
 use crate::resp::Reply;
 use crate::store::{Entry, Expiry, Text, Tx};
 
@@ -48,6 +48,10 @@ pub const COMMANDS: &[DataCommand] = &[
         .doc("key decrement", "Takes from an integer."),
     DataCommand::new("incrbyfloat", incrbyfloat).arity(3).keys(Keys::FIRST).flags(&[WRITE, DENY_OOM, FAST])
         .doc("key float", "Adds to a decimal number."),
+    DataCommand::new("increx", increx::increx).arity(-2).keys(Keys::FIRST).flags(&[WRITE, DENY_OOM, FAST])
+        .doc("key [BYINT increment|BYFLOAT float] [SATURATE] [LBOUND integer] [UBOUND integer] [EX seconds|PX milliseconds|EXAT unix-time-seconds|PXAT unix-time-milliseconds|PERSIST] [ENX]", "Adds to a number within bounds, and changes when it expires."),
+    DataCommand::new("lcs", lcs::lcs).arity(-3).keys(Keys::FIRST_TWO).flags(&[READONLY])
+        .doc("key key [LEN] [IDX] [MINMATCHLEN length] [WITHMATCHLEN]", "Finds the longest subsequence that two strings share."),
     DataCommand::new("strlen", strlen).arity(2).keys(Keys::FIRST).flags(&[READONLY, FAST])
         .doc("key", "Gives a string's length."),
     DataCommand::new("append", append).arity(3).keys(Keys::FIRST).flags(&[WRITE, DENY_OOM, FAST])
@@ -146,9 +150,15 @@ impl<'a> SetOptions<'a> {
 
 #[inline]
 fn write(tx: &mut Tx, key: &[u8], value: &[u8], expiry: Expiry) {
+    write_text(tx, key, Text::Bytes(value), expiry);
+}
+
+/// An expiry time in the past deletes the key instead.
+#[inline]
+pub(super) fn write_text(tx: &mut Tx, key: &[u8], text: Text<'_>, expiry: Expiry) {
     match expiry {
         Expiry::At(time) if tx.is_past(time) => drop(tx.delete(key)),
-        _ => tx.set_string(key, Text::Bytes(value), expiry),
+        _ => tx.set_string(key, text, expiry),
     }
 }
 
@@ -332,7 +342,7 @@ fn strlen(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     Ok(())
 }
 
-fn patch(tx: &mut Tx, key: &[u8], offset: usize, bytes: &[u8]) -> CommandResult<usize> {
+pub(super) fn patch(tx: &mut Tx, key: &[u8], offset: usize, bytes: &[u8]) -> CommandResult<usize> {
     if !bytes.is_empty() && offset.saturating_add(bytes.len()) > tx.max_string_len {
         return Err(CommandError::STRING_TOO_LONG);
     }

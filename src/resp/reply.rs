@@ -271,6 +271,17 @@ impl Reply {
         }
     }
 
+    /// A number with more digits than an `f64` has. A script gets the nearest one.
+    pub fn spelled_double(&mut self, digits: &[u8]) {
+        if !self.is_resp3() {
+            self.bulk(digits);
+        } else if self.for_script {
+            self.double(String::from_utf8_lossy(digits).parse().unwrap_or(f64::NAN));
+        } else {
+            self.line(b',', Token::Status, digits);
+        }
+    }
+
     pub fn boolean(&mut self, value: bool) {
         if !self.is_resp3() {
             self.flag(value);

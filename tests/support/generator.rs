@@ -121,6 +121,8 @@ impl Generator {
             "score" => (f64::from(self.rng.i32(-4..12)) / 2.0).to_string(),
             "min" | "max" => self.pick(&["-inf", "+inf", "0", "(0", "1", "(2.5", "4", "(4", "-1"]),
             "min-lex" | "max-lex" => self.pick(&["-", "+", "[a", "(a", "[c", "(d", "[1", "["]),
+            "bit" => self.pick(&["0", "1"]),
+            "encoding" => self.pick(&["u1", "i5", "u8", "i13", "u63", "i64"]),
             "timeout" => self.pick(&["0.001", "0.002"]),
             "cursor" => "0".into(),
             "pattern" => self.pick(&["*", "?", "*:1", "[a-c]*", "s*"]),

@@ -5,7 +5,8 @@ use std::cmp::Ordering;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
-use super::{Shape, store};
+use super::{Shape, counted};
+use crate::commands::keys::store_computed;
 use crate::commands::{Args, CommandError, CommandResult, Options};
 use crate::resp::Reply;
 use crate::resp::number::parse_double;
@@ -241,8 +242,9 @@ pub fn combine_and_store(
     operation: Operation,
 ) -> CommandResult {
     let (inputs, _) = Inputs::parse(tx, args, operation, true)?;
+    let sources = &args[3..][..inputs.sources.len()];
     let set = inputs.combine(operation).into_iter().collect();
-    store(tx, args[1], set, reply);
+    store_computed(tx, args[1], counted(set, reply), sources, &args);
     Ok(())
 }
 

@@ -13,7 +13,7 @@ use super::{DataCommand, Keys, flags::*};
 use crate::resp::Reply;
 use crate::store::sorted_set::Direction::{Ascending, Descending};
 use crate::store::sorted_set::{Item, SortedSet};
-use crate::store::{Collection, Tx, Value};
+use crate::store::{Collection, Value};
 
 const STORED: Keys = Keys::Counted { count_at: 2, step: 1, destination: true };
 
@@ -132,16 +132,8 @@ impl Shape {
     }
 }
 
-/// Makes `set` the value of `key`, or deletes the key for an empty one, and answers with its size.
-fn store(tx: &mut Tx, key: &[u8], set: SortedSet, reply: &mut Reply) {
+/// Answers with the size of a set that is to be stored. An empty one is no value.
+fn counted(set: SortedSet, reply: &mut Reply) -> Option<Value> {
     reply.count(set.len());
-    if set.is_empty() {
-        tx.delete(key);
-        return;
-    }
-    tx.put(tx.selected(), key, set.into(), None, |value, effects| {
-        if let Value::SortedSet(set) = value {
-            set.describe(key, effects);
-        }
-    });
+    (!set.is_empty()).then(|| set.into())
 }

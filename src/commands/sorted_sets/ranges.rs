@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use super::{Shape, store};
+use super::{Shape, counted};
+use crate::commands::keys::store_computed;
 use crate::commands::{Args, CommandError, CommandResult};
 use crate::resp::Reply;
-use crate::resp::number::parse_double;
-use crate::store::sorted_set::{Direction, Items, SortedSet};
+use crate::resp::number::{parse_double, spell_int};
+use crate::store::sorted_set::{Direction, SortedSet};
 use crate::store::{Collection, Tx};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -187,7 +188,7 @@ impl<'a> Query<'a> {
     }
 
     #[inline]
-    fn items<'s>(&self, set: &'s SortedSet) -> Items<'s> {
+    fn ranks(&self, set: &SortedSet) -> Range<usize> {
         let within = self.bounds.ranks(set, self.direction);
         let skipped = self.skipped.min(within.len());
         let count = self.limit.min(within.len() - skipped);
@@ -195,7 +196,7 @@ impl<'a> Query<'a> {
             Direction::Ascending => within.start + skipped,
             Direction::Descending => within.end - skipped - count,
         };
-        set.range(start..start + count, self.direction)
+        start..start + count
     }
 }
 
@@ -206,8 +207,9 @@ pub fn read_range(
     form: Option<(By, Direction)>,
 ) -> CommandResult {
     let query = Query::parse(args, 2, form, true)?;
-    match tx.get(args[1])? {
-        Some(set) => Shape::of(query.with_scores, reply).write(reply, query.items(set)),
+    match tx.get::<SortedSet>(args[1])? {
+        Some(set) => Shape::of(query.with_scores, reply)
+            .write(reply, set.range(query.ranks(set), query.direction)),
         None => reply.array(0),
     }
     Ok(())
@@ -215,8 +217,13 @@ pub fn read_range(
 
 pub fn zrangestore(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let query = Query::parse(args, 3, None, false)?;
-    let copy = tx.get(args[2])?.map(|set| query.items(set).collect());
-    store(tx, args[1], copy.unwrap_or_default(), reply);
+    let empty = SortedSet::default();
+    let source = tx.get(args[2])?.unwrap_or(&empty);
+    let ranks = query.ranks(source);
+    // Ranks mean the same on every server, which names among unequal scores do not.
+    let [first, last] = [ranks.start as i64, ranks.end as i64 - 1].map(spell_int);
+    let copy = counted(source.range(ranks, Direction::Ascending).collect(), reply);
+    store_computed(tx, args[1], copy, &[], &[b"ZRANGESTORE", args[1], args[2], &first, &last]);
     Ok(())
 }
 

@@ -88,13 +88,3 @@ impl Edit<'_, SortedSet> {
         self.record(Undo::Scored { member, score });
     }
 }
-
-impl SortedSet {
-    /// Describes making this set the value of `key`, for [`Tx::put`](crate::store::Tx::put).
-    pub fn describe(&self, key: &[u8], effects: &mut Effects) {
-        effects.command(&[b"DEL", key]);
-        for (member, score) in self.iter() {
-            effects.extend("ZADD", key, &[&spell_double(score), member]);
-        }
-    }
-}
