@@ -28,6 +28,22 @@ enum Change {
     Visible,
 }
 
+/// Holds copies of short strings for undo steps, if the change can be undone at all.
+pub struct Keeper<'a>(Option<&'a mut Journal>);
+
+impl Keeper<'_> {
+    /// For a collection that is not under a key yet.
+    #[inline]
+    pub fn none() -> Self {
+        Self(None)
+    }
+
+    #[inline]
+    pub fn keep(&mut self, bytes: &[u8]) -> Kept {
+        self.0.as_mut().map_or(Kept::default(), |journal| journal.keep(bytes))
+    }
+}
+
 impl<T> Deref for Edit<'_, T> {
     type Target = T;
 
@@ -67,7 +83,13 @@ impl<T: Variant> Edit<'_, T> {
     /// Holds a copy of a short string for an undo step, without an allocation of its own.
     #[inline]
     pub fn keep(&mut self, bytes: &[u8]) -> Kept {
-        self.journal.keep(if self.is_new { &[] } else { bytes })
+        self.parts().1.keep(bytes)
+    }
+
+    /// The collection, and a way to keep bytes that are about to leave it.
+    #[inline]
+    pub(super) fn parts(&mut self) -> (&mut T, Keeper<'_>) {
+        (self.value, Keeper((!self.is_new).then_some(self.journal)))
     }
 
     /// Where to describe the change, when there is a log or a replica to tell.

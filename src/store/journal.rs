@@ -11,7 +11,7 @@ use super::{Db, Effects, Entry, Millis, Observed, ObservedKey, Tx, Value, reclai
 const KEPT_CAPACITY: usize = 256 * 1024;
 
 /// A short byte string that the journal holds until the unit ends.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Kept {
     start: usize,
     len: u32,

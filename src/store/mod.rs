@@ -1,6 +1,7 @@
 //! The keyspace, and [`Tx`], through which every change to it goes.
 
 mod db;
+pub mod dense;
 mod edit;
 mod effects;
 mod entry;
@@ -9,6 +10,7 @@ pub mod hash;
 mod journal;
 pub mod list;
 mod observed;
+pub mod packed;
 mod reclaim;
 pub mod set;
 mod snapshot;
@@ -19,7 +21,7 @@ mod tx;
 mod value;
 
 pub use db::Db;
-pub use edit::Edit;
+pub use edit::{Edit, Keeper};
 pub use effects::Effects;
 pub use entry::Entry;
 pub use expiry::{ExpiryMode, Sweep};
