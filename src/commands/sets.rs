@@ -1,5 +1,253 @@
 //! Set commands.
 
-use super::DataCommand;
+use smallvec::SmallVec;
 
-pub const COMMANDS: &[DataCommand] = &[];
+use super::keys::store_computed;
+use super::random::{self, Picks};
+use super::scan::{self, Scan};
+use super::{Args, CommandError, CommandResult, DataCommand, Keys, flags::*};
+use crate::resp::Reply;
+use crate::store::set::Set;
+use crate::store::{Collection, Text, Tx};
+
+#[rustfmt::skip]
+pub const COMMANDS: &[DataCommand] = &[
+    DataCommand::new("sadd", sadd).arity(-3).keys(Keys::FIRST).flags(&[WRITE, DENY_OOM, FAST])
+        .doc("key member...", "Adds members to a set."),
+    DataCommand::new("srem", srem).arity(-3).keys(Keys::FIRST).flags(&[WRITE, FAST])
+        .doc("key member...", "Removes members from a set."),
+    DataCommand::new("smove", smove).arity(4).keys(Keys::FIRST_TWO).flags(&[WRITE, FAST])
+        .doc("source destination member", "Moves a member from one set to another."),
+    DataCommand::new("spop", spop).arity(-2).keys(Keys::FIRST).flags(&[WRITE, FAST])
+        .doc("key [count]", "Takes members from a set at random."),
+    DataCommand::new("scard", scard).arity(2).keys(Keys::FIRST).flags(&[READONLY, FAST])
+        .doc("key", "Counts the members of a set."),
+    DataCommand::new("sismember", sismember).arity(3).keys(Keys::FIRST).flags(&[READONLY, FAST])
+        .doc("key member", "Says whether a set has a member."),
+    DataCommand::new("smismember", smismember).arity(-3).keys(Keys::FIRST).flags(&[READONLY, FAST])
+        .doc("key member...", "Says which of some members a set has."),
+    DataCommand::new("smembers", smembers).arity(2).keys(Keys::FIRST).flags(&[READONLY])
+        .doc("key", "Lists the members of a set."),
+    DataCommand::new("srandmember", srandmember).arity(-2).keys(Keys::FIRST).flags(&[READONLY])
+        .doc("key [count]", "Picks members of a set at random."),
+    DataCommand::new("sscan", sscan).arity(-3).keys(Keys::FIRST).flags(&[READONLY])
+        .doc("key cursor [MATCH pattern] [COUNT count]", "Lists a set a page at a time."),
+    DataCommand::new("sinter", sinter).arity(-2).keys(Keys::ALL).flags(&[READONLY])
+        .doc("key...", "Lists the members that are in all of some sets."),
+    DataCommand::new("sintercard", sintercard).arity(-3).keys(Keys::counted(1)).flags(&[READONLY])
+        .doc("numkeys key... [LIMIT limit]", "Counts the members that are in all of some sets."),
+    DataCommand::new("sunion", |tx, args, reply| list(tx, args, reply, union)).arity(-2).keys(Keys::ALL).flags(&[READONLY])
+        .doc("key...", "Lists the members that are in any of some sets."),
+    DataCommand::new("sdiff", |tx, args, reply| list(tx, args, reply, difference)).arity(-2).keys(Keys::ALL).flags(&[READONLY])
+        .doc("key...", "Lists the members of a set that are in none of some others."),
+    DataCommand::new("sinterstore", |tx, args, reply| store(tx, args, reply, |sets| shared(sets).collect())).arity(-3).keys(Keys::ALL).flags(&[WRITE, DENY_OOM])
+        .doc("destination key...", "Stores what SINTER gives."),
+    DataCommand::new("sunionstore", |tx, args, reply| store(tx, args, reply, union)).arity(-3).keys(Keys::ALL).flags(&[WRITE, DENY_OOM])
+        .doc("destination key...", "Stores what SUNION gives."),
+    DataCommand::new("sdiffstore", |tx, args, reply| store(tx, args, reply, difference)).arity(-3).keys(Keys::ALL).flags(&[WRITE, DENY_OOM])
+        .doc("destination key...", "Stores what SDIFF gives."),
+];
+
+/// At least one.
+type Sets<'a> = SmallVec<[&'a Set; 8]>;
+
+/// A missing key reads as an empty set.
+#[inline]
+fn read<'a>(tx: &'a Tx, key: &[u8]) -> CommandResult<&'a Set> {
+    Ok(tx.get(key)?.unwrap_or_else(|| Set::empty()))
+}
+
+fn read_all<'a>(tx: &'a Tx, keys: &[&[u8]]) -> CommandResult<Sets<'a>> {
+    keys.iter().map(|key| read(tx, key)).collect()
+}
+
+fn answer_set(set: &Set, reply: &mut Reply) {
+    reply.set(set.len());
+    set.iter().for_each(|member| reply.bulk(member.bytes()));
+}
+
+fn answer_members<'a>(
+    members: impl Iterator<Item = Text<'a>>,
+    head: fn(&mut Reply, usize),
+    reply: &mut Reply,
+) {
+    let pending = reply.pending_len();
+    let len = members.inspect(|member| reply.bulk(member.bytes())).count();
+    reply.finish(pending, head, len);
+}
+
+fn sadd(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let members = args[2..].iter();
+    reply.count(tx.edit::<Set, _>(args[1], |set| members.filter(|new| set.add(new)).count())?);
+    Ok(())
+}
+
+fn srem(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let members = args[2..].iter();
+    reply.count(tx.edit::<Set, _>(args[1], |set| members.filter(|old| set.remove(old)).count())?);
+    Ok(())
+}
+
+fn smove(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let (source, destination, member) = (args[1], args[2], args[3]);
+    let (is_missing, was_there) = tx.edit::<Set, _>(source, |set| match source == destination {
+        true => (set.is_new(), set.contains(Text::Bytes(member))),
+        false => (set.is_new(), set.remove(member)),
+    })?;
+    if !is_missing {
+        tx.edit::<Set, _>(destination, |set| was_there && set.add(member))?;
+    }
+    reply.flag(was_there);
+    Ok(())
+}
+
+fn spop(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let count = match args.len() {
+        2 => None,
+        3 => Some(args.at_least(2, 0, CommandError::NOT_POSITIVE)?),
+        _ => return Err(CommandError::SYNTAX),
+    };
+    let mut rng = tx.rng();
+    let takes_all = tx.edit::<Set, _>(args[1], |set| {
+        match count {
+            None if set.is_empty() => {
+                reply.null();
+                return false;
+            }
+            None => {}
+            Some(count) if count >= set.len() => {
+                answer_set(set, reply);
+                return !set.is_new();
+            }
+            Some(count) => reply.set(count),
+        }
+        for _ in 0..count.unwrap_or(1) {
+            set.remove_nth(rng.usize(..set.len()), |member| reply.bulk(member));
+        }
+        false
+    })?;
+    if takes_all {
+        tx.delete(args[1]);
+    }
+    Ok(())
+}
+
+fn scard(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    reply.count(read(tx, args[1])?.len());
+    Ok(())
+}
+
+fn sismember(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    reply.flag(read(tx, args[1])?.contains(Text::Bytes(args[2])));
+    Ok(())
+}
+
+fn smismember(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let set = read(tx, args[1])?;
+    reply.array(args.len() - 2);
+    args[2..].iter().for_each(|member| reply.flag(set.contains(Text::Bytes(member))));
+    Ok(())
+}
+
+fn smembers(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    answer_set(read(tx, args[1])?, reply);
+    Ok(())
+}
+
+fn srandmember(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    match args.len() {
+        2 => reply.bulk_or_null(random::one(tx.rng(), read(tx, args[1])?.iter()).map(Text::bytes)),
+        3 => {
+            let (picks, set) = (Picks::parse(args, "")?.0, read(tx, args[1])?);
+            reply.array(picks.count(set.len())?);
+            let members = (|| set.iter(), set.is_packed());
+            picks.answer(tx.rng(), members, reply, |reply, member| reply.bulk(member.bytes()))?;
+        }
+        _ => return Err(CommandError::SYNTAX),
+    }
+    Ok(())
+}
+
+fn sscan(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let (cursor, set) = (scan::cursor(args, 2)?, read(tx, args[1])?);
+    // As in Redis, the options are not read when the key is missing.
+    let options = args.options(if set.is_empty() { args.len() } else { 3 });
+    let scan = Scan::parse(options, |word, _| match word {
+        b"NOVALUES" => Err(CommandError::Fixed("ERR NOVALUES option can only be used in HSCAN")),
+        _ => Err(CommandError::SYNTAX),
+    })?;
+    let (next, page) = set.scan(cursor, scan.count);
+    scan::begin_page(reply, next);
+    answer_members(page.filter(|member| scan.matches(&member.bytes())), Reply::array, reply);
+    Ok(())
+}
+
+/// Drops repeats of one key, which could otherwise multiply the work.
+fn distinct<'a>(sets: impl IntoIterator<Item = &'a Set>) -> Sets<'a> {
+    let mut sets: Sets<'a> = sets.into_iter().collect();
+    if sets.len() > sets.inline_size() {
+        let mut seen = std::collections::HashSet::new();
+        sets.retain(|set| seen.insert(std::ptr::from_ref(*set)));
+    }
+    sets
+}
+
+/// The members of the smallest set that all the others have.
+fn shared(sets: Sets<'_>) -> impl Iterator<Item = Text<'_>> {
+    let mut others = distinct(sets);
+    others.sort_by_key(|set| set.len());
+    let smallest = others.remove(0);
+    smallest.iter().filter(move |member| others.iter().all(|set| set.contains(*member)))
+}
+
+fn union(sets: Sets<'_>) -> Set {
+    distinct(sets).iter().flat_map(|set| set.iter()).collect()
+}
+
+fn difference(sets: Sets<'_>) -> Set {
+    let (first, mut others) = (sets[0], distinct(sets[1..].iter().copied()));
+    others.retain(|set| !set.is_empty());
+    // Many small sets are cheaper to merge than to ask one by one about each member.
+    let is_small = |set: &Set| others.len() > 2 && set.len() < first.len() / 4;
+    let (small, large): (Sets<'_>, Sets<'_>) =
+        others.iter().copied().partition(|set| is_small(set));
+    let merged = union(small);
+    let excluded = || large.iter().copied().chain([&merged]);
+    first.iter().filter(|member| !excluded().any(|set| set.contains(*member))).collect()
+}
+
+fn sinter(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    answer_members(shared(read_all(tx, &args[1..])?), Reply::set, reply);
+    Ok(())
+}
+
+fn sintercard(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    const TOO_FEW: &str = "ERR Number of keys can't be greater than number of args";
+    const BAD_LIMIT: CommandError = CommandError::Fixed("ERR LIMIT can't be negative");
+    let count = args.at_least(1, 1, CommandError::Fixed("ERR numkeys should be greater than 0"))?;
+    let keys = args[2..].get(..count).ok_or(CommandError::Fixed(TOO_FEW))?;
+    let (mut options, mut limit) = (args.options(2 + count), 0);
+    while let Some(word) = options.keyword() {
+        match &word[..] {
+            b"LIMIT" => limit = args.at_least(options.position()?, 0, BAD_LIMIT)?,
+            _ => return Err(CommandError::SYNTAX),
+        }
+    }
+    let members = shared(read_all(tx, keys)?);
+    reply.count(members.take(if limit == 0 { usize::MAX } else { limit }).count());
+    Ok(())
+}
+
+type Combine = fn(Sets<'_>) -> Set;
+
+fn list(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, combine: Combine) -> CommandResult {
+    answer_set(&combine(read_all(tx, &args[1..])?), reply);
+    Ok(())
+}
+
+fn store(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, combine: Combine) -> CommandResult {
+    let set = combine(read_all(tx, &args[2..])?);
+    reply.count(set.len());
+    store_computed(tx, args[1], (!set.is_empty()).then(|| set.into()), &args[2..], &args);
+    Ok(())
+}

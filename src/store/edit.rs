@@ -92,6 +92,12 @@ impl<T: Variant> Edit<'_, T> {
         (self.value, Keeper((!self.is_new).then_some(self.journal)))
     }
 
+    /// The collection beside [`Self::effects`], to describe a change in the collection's own bytes.
+    #[inline]
+    pub(super) fn with_effects(&mut self) -> (&T, Option<&mut Effects>) {
+        (self.value, self.journal.effects(self.db))
+    }
+
     /// Where to describe the change, when there is a log or a replica to tell.
     #[inline]
     pub fn effects(&mut self) -> Option<&mut Effects> {

@@ -8,6 +8,7 @@ mod entry;
 mod expiry;
 pub mod hash;
 mod journal;
+mod keyed;
 pub mod list;
 mod observed;
 pub mod packed;

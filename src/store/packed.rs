@@ -246,11 +246,8 @@ impl<const TWO_WAY: bool> Packed<TWO_WAY> {
         room.copy_from_slice(removed);
     }
 
-    /// A copy that lacks the items at `places`, which are in ascending order.
+    /// A copy that lacks the items at `places`, which ascend and are not all of them.
     pub fn without(&self, places: &[Range<usize>]) -> Self {
-        if places.len() == self.len() {
-            return Self::default();
-        }
         let removed: usize = places.iter().map(Range::len).sum();
         let (mut bytes, mut from) = (Vec::with_capacity(self.0.len() - removed), 0);
         bytes.extend((self.header() - places.len() as u16).to_le_bytes());
@@ -429,6 +426,24 @@ impl<'a> Items<'a, true> {
         let end = self.place().end;
         (0..count.min(self.left)).for_each(|_| _ = self.next_back_raw());
         self.place().end..end
+    }
+
+    /// Skips `count` items, counting from whichever end is nearer.
+    #[inline]
+    pub fn skip_to(&mut self, count: usize) {
+        *self = self.clone().nearest(false, self.left - count);
+    }
+
+    /// Only the `count` items at the front, or at the back.
+    #[inline]
+    pub fn nearest(mut self, is_front: bool, count: usize) -> Self {
+        let (mut probe, others) = (self.clone(), self.left - count);
+        let (before, after) = if is_front { (count, others) } else { (others, count) };
+        let cut =
+            if before <= after { probe.pass(before).end } else { probe.pass_back(after).start };
+        let (front, back) = self.rest.split_at(cut - self.offset);
+        (self.rest, self.offset) = if is_front { (front, self.offset) } else { (back, cut) };
+        Self { left: count, ..self }
     }
 
     /// Reads on until `item` has been read, and gives its place.
