@@ -1,1 +1,81 @@
-//! The Lua VM and its sandbox.
+//! Lua scripts and functions: the VM, its sandbox, and what has been loaded into it.
+//!
+//! [`Vm`] compiles and runs code, and reaches the data through a [`Host`]. [`Catalog`] holds the
+//! scripts and libraries that a server knows.
+
+mod api;
+mod args;
+mod cache;
+mod catalog;
+mod codecs;
+mod context;
+mod convert;
+mod header;
+mod library;
+mod lua;
+mod meter;
+mod numbers;
+mod program;
+mod sandbox;
+pub(crate) mod source;
+mod stdlib;
+mod vm;
+mod watchdog;
+
+pub use catalog::{Catalog, CatalogMark};
+pub use header::Flags;
+pub use library::{Function, Library};
+pub use program::{LoadError, Program, Script, Sha, Stats, Totals, sha_of};
+pub use vm::Vm;
+pub use watchdog::Interrupter;
+
+use crate::resp::Reply;
+
+/// The release of Redis whose scripting API this follows.
+pub const REDIS_VERSION: [u8; 3] = [8, 8, 0];
+
+/// What a running script needs from the server, or from whatever stands in for one.
+pub trait Host {
+    /// Runs one command, and writes one reply. `args` is never empty.
+    fn call(&mut self, args: &[&[u8]], reply: &mut Reply);
+
+    /// Comes before each `call` with the line that makes it, after [`Vm::report_lines`].
+    fn calling_from(&mut self, _line: u32) {}
+
+    /// The run has passed [`Limits::late_after_ms`]. Called once, on the script's own thread.
+    fn late(&mut self) {}
+
+    /// For `redis.acl_check_cmd`: the error to raise if this is not a well-formed command.
+    fn check_command(&mut self, _args: &[&[u8]]) -> Result<(), &'static str> {
+        Ok(())
+    }
+
+    /// For `redis.set_repl`: where the script wants its next writes to go.
+    fn set_propagation(&mut self, _to_log: bool, _to_replicas: bool) {}
+}
+
+/// The bounds of one run. 0 turns a bound off.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Limits {
+    pub late_after_ms: u64,
+    pub timeout_ms: u64,
+    pub memory_bytes: usize,
+}
+
+/// How a run ended. In each case exactly one reply was written.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Returned,
+    /// The script raised or returned an error.
+    Failed,
+    /// The script was cut short, and the host must undo its writes.
+    Stopped(Stop),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    Killed,
+    Timeout,
+    OutOfMemory,
+    Shutdown,
+}

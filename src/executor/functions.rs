@@ -1,0 +1,164 @@
+//! FCALL and FUNCTION.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::script_host::{Runnable, key_count, kill};
+use super::scripting::{RUN, RUN_READ_ONLY, is_plain_flush};
+use super::state::read_clock;
+use super::table::{Handler, Row};
+use super::{Busy, Executor, Session, Shared, State};
+use crate::commands::{Args, CommandError, CommandResult, Keys, flags::*};
+use crate::resp::{Reply, glob};
+use crate::script::{Library, Limits, LoadError, Vm};
+
+/// How long the top level of a client's library may run.
+const LOAD_TIMEOUT_MS: u64 = 500;
+
+#[rustfmt::skip]
+pub const COMMANDS: &[Row] = &[
+    Row::new("fcall", Handler::Executor(fcall::<false>)).arity(-3).keys(Keys::counted(2)).flags(RUN)
+        .doc("function numkeys [key ...] [arg ...]", "Runs a function as one unit."),
+    Row::new("fcall_ro", Handler::Executor(fcall::<true>)).arity(-3).keys(Keys::counted(2)).flags(RUN_READ_ONLY)
+        .doc("function numkeys [key ...] [arg ...]", "Runs a function that has the flag no-writes."),
+    Row::new("function|load", Handler::Executor(load)).arity(-3).flags(&[WRITE, DENY_OOM, NO_SCRIPT])
+        .doc("[REPLACE] code", "Stores a library and gives its name."),
+    Row::new("function|delete", Handler::State(delete)).arity(3).flags(&[WRITE, NO_SCRIPT])
+        .doc("library", "Deletes a library."),
+    Row::new("function|flush", Handler::State(flush)).arity(-2).flags(&[WRITE, NO_SCRIPT])
+        .doc("[ASYNC|SYNC]", "Deletes all libraries."),
+    Row::new("function|list", Handler::State(list)).arity(-2).flags(&[NO_SCRIPT])
+        .doc("[LIBRARYNAME pattern] [WITHCODE]", "Describes the libraries and their functions."),
+    Row::new("function|stats", Handler::Unlocked(stats)).arity(2).flags(&[NO_SCRIPT])
+        .doc("", "Describes the late function, and counts libraries and functions."),
+    Row::new("function|kill", Handler::Unlocked(|shared, _, _, reply| kill(shared, Busy::Function, reply))).arity(2).flags(&[NO_SCRIPT])
+        .doc("", "Stops the late function and rolls it back."),
+];
+
+impl Executor {
+    /// What FUNCTION LOAD does, but for its effect. Gives the library's name.
+    pub fn load_library(&mut self, source: &[u8], replace: bool) -> Result<String, LoadError> {
+        let name = Vm::library_name(source)?;
+        self.state.catalog.check_library_name(&name, replace)?;
+        let limits = Limits { late_after_ms: 0, timeout_ms: LOAD_TIMEOUT_MS, ..self.state.script_limits() };
+        let library = self.vm.load_library(source, &limits)?;
+        self.state.catalog.add_library(library, replace)?;
+        self.state.publish_library_counts();
+        Ok(name)
+    }
+}
+
+impl State {
+    /// What FUNCTION FLUSH does, but for its effect.
+    pub fn flush_libraries(&mut self) {
+        self.catalog.flush_libraries();
+        self.publish_library_counts();
+    }
+}
+
+fn fcall<const READ_ONLY: bool>(
+    executor: &mut Executor,
+    session: &mut Session,
+    args: Args<'_>,
+    reply: &mut Reply,
+) -> CommandResult {
+    let found = executor.state.catalog.function(args[1]);
+    let (library, index) = found.ok_or(CommandError::Fixed("ERR Function not found"))?.clone();
+    let keys = key_count(args, CommandError::Fixed("ERR Bad number of keys provided"))?;
+    executor.run_script(Runnable::Function(library, index), READ_ONLY, session, args, keys, reply)
+}
+
+fn load(executor: &mut Executor, _: &mut Session, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let last = args.len() - 1;
+    if let Some(unknown) = (2..last).find(|&at| !args.is(at, "REPLACE")) {
+        return Err(CommandError::join(&[b"ERR Unknown option given: ", args[unknown]]));
+    }
+    let name = executor.load_library(args[last], last > 2)?;
+    executor.state.tx.add_effect(&[b"FUNCTION", b"LOAD", b"REPLACE", args[last]]);
+    reply.bulk(name);
+    Ok(())
+}
+
+fn delete(state: &mut State, _: &mut Session, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    if !state.catalog.delete_library(args[2]) {
+        return Err(CommandError::Fixed("ERR Library not found"));
+    }
+    state.publish_library_counts();
+    state.tx.add_effect(&[b"FUNCTION", b"DELETE", args[2]]);
+    reply.ok();
+    Ok(())
+}
+
+fn flush(state: &mut State, _: &mut Session, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    if args.len() > 3 {
+        let lead = b"ERR unknown subcommand or wrong number of arguments for '";
+        return Err(CommandError::join(&[lead, args[1], b"'. Try FUNCTION HELP."]));
+    }
+    if !is_plain_flush(args) {
+        return Err(CommandError::Fixed("ERR FUNCTION FLUSH only supports SYNC|ASYNC option"));
+    }
+    state.flush_libraries();
+    state.tx.add_effect(&[b"FUNCTION", b"FLUSH"]);
+    reply.ok();
+    Ok(())
+}
+
+fn list(state: &mut State, _: &mut Session, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    const NO_PATTERN: CommandError = CommandError::Fixed("ERR library name argument was not given");
+    let (mut options, mut pattern, mut with_code) = (args.options(2), None, false);
+    while let Some(word) = options.keyword() {
+        match &word[..] {
+            b"WITHCODE" if !with_code => with_code = true,
+            b"LIBRARYNAME" if pattern.is_none() => pattern = Some(options.value().or(Err(NO_PATTERN))?),
+            _ => return Err(CommandError::join(&[b"ERR Unknown argument ", options.last()])),
+        }
+    }
+    let mut libraries: Vec<_> = state.catalog.libraries().collect();
+    libraries.retain(|library| glob::matches_ignoring_case(pattern.unwrap_or(b"*"), library.name.as_bytes()));
+    reply.array(libraries.len());
+    libraries.iter().for_each(|library| describe(library, with_code, reply));
+    Ok(())
+}
+
+fn describe(library: &Library, with_code: bool, reply: &mut Reply) {
+    reply.map(3 + usize::from(with_code));
+    ["library_name", &library.name, "engine", "LUA", "functions"].iter().for_each(|word| reply.bulk(word));
+    reply.array(library.functions.len());
+    for function in &library.functions {
+        reply.map(3);
+        ["name", &function.program.label, "description"].iter().for_each(|word| reply.bulk(word));
+        reply.bulk_or_null(function.description.as_ref());
+        reply.bulk("flags");
+        let flags = function.program.flags.names();
+        reply.set(flags.len());
+        flags.iter().for_each(|flag| reply.status(flag));
+    }
+    if with_code {
+        reply.bulk("library_code");
+        reply.bulk(&library.source);
+    }
+}
+
+fn stats(shared: &Shared, _: &mut Session, _: Args<'_>, reply: &mut Reply) -> CommandResult {
+    reply.map(2);
+    reply.bulk("running_script");
+    match (shared.busy(), &*shared.scripts.late_function.lock()) {
+        (Some(busy @ Busy::Script), _) => return Err(busy.error()),
+        (Some(Busy::Function), Some(function)) => {
+            reply.map(3);
+            ["name", &function.name, "command"].iter().for_each(|word| reply.bulk(word));
+            reply.bulks(&function.command);
+            reply.bulk("duration_ms");
+            reply.int((read_clock().saturating_sub(function.started) / 1_000_000) as i64);
+        }
+        _ => reply.null(),
+    }
+    reply.bulk("engines");
+    reply.map(1);
+    reply.bulk("LUA");
+    reply.map(2);
+    reply.bulk("libraries_count");
+    reply.count(shared.scripts.library_count.load(Relaxed));
+    reply.bulk("functions_count");
+    reply.count(shared.scripts.function_count.load(Relaxed));
+    Ok(())
+}

@@ -1,0 +1,231 @@
+//! The `redis` table.
+
+use std::borrow::Cow;
+
+use smallvec::SmallVec;
+
+use super::context::KEPT_BUFFER_BYTES;
+use super::convert::{push_error, push_reply, push_wrapped, trim_line_breaks};
+use super::lua::Stack;
+use super::numbers::{self, until_nul};
+use super::sandbox::PRELUDE_NAME;
+use super::{REDIS_VERSION, Stop, sha_of};
+use crate::resp::number::spell_double;
+use crate::resp::{Protocol, Reply, Token};
+
+/// Commands with no more arguments than this need no allocation.
+const FEW_ARGS: usize = 8;
+/// Room for any number's spelling.
+type Digits = [u8; 32];
+
+const NO_ARGUMENTS: &str = "ERR Please specify at least one argument for this redis lib call";
+const BAD_ARGUMENT: &str = "ERR Lua redis lib command arguments must be strings or integers";
+const BAD_REPLY_ARGUMENT: &[u8] = b"ERR wrong number or type of arguments";
+
+pub fn install(stack: &mut Stack<'_>) {
+    stack.define("call", |stack: &mut Stack<'_>| call(stack, true));
+    stack.define("pcall", |stack: &mut Stack<'_>| call(stack, false));
+    stack.define("error_reply", error_reply);
+    stack.define("status_reply", status_reply);
+    stack.define("sha1hex", sha1hex);
+    stack.define("log", log);
+    stack.define("setresp", setresp);
+    stack.define("set_repl", set_repl);
+    stack.define("acl_check_cmd", acl_check_cmd);
+    let [major, minor, patch] = REDIS_VERSION;
+    stack.define_text("REDIS_VERSION", format!("{major}.{minor}.{patch}"));
+    for (name, value) in [
+        ("REDIS_VERSION_NUM", u32::from_be_bytes([0, major, minor, patch])),
+        ("LOG_DEBUG", 0),
+        ("LOG_VERBOSE", 1),
+        ("LOG_NOTICE", 2),
+        ("LOG_WARNING", 3),
+        ("REPL_NONE", 0),
+        ("REPL_AOF", 1),
+        ("REPL_REPLICA", 2),
+        ("REPL_SLAVE", 2),
+        ("REPL_ALL", 3),
+    ] {
+        stack.define_with(name, |stack| stack.push_number(value.into()));
+    }
+}
+
+/// Raises `{err = "ERR message"}`.
+#[cold]
+pub fn raise(stack: &mut Stack<'_>, message: &str) -> ! {
+    push_error(stack, format!("ERR {message}").as_bytes());
+    stack.raise()
+}
+
+#[inline(always)]
+fn call(stack: &mut Stack<'_>, raises: bool) -> usize {
+    let context = stack.context;
+    let mut reply = context.tokens.borrow_mut();
+    reply.clear();
+    reply.set_protocol(context.settings.protocol.get());
+    reply.set_limit(context.meter.room());
+    if context.reports_lines.get() {
+        report_line(stack);
+    }
+    if let Err(problem) = with_command(stack, |args| context.with_host(|host| host.call(args, &mut reply))) {
+        reply.error(problem);
+    }
+    if reply.overflowed() {
+        context.stop_run(Stop::OutOfMemory);
+    }
+    stack.checkpoint();
+
+    if let Some(&Token::Error(span)) = reply.tokens().first() {
+        push_error(stack, reply.text(span));
+        if raises {
+            drop(reply);
+            stack.raise();
+        }
+    } else if !stack.results_are_dropped() {
+        push_reply(stack, &reply);
+    }
+    if reply.size() > KEPT_BUFFER_BYTES {
+        *reply = Reply::for_script();
+    }
+    1
+}
+
+#[cold]
+fn report_line(stack: &Stack<'_>) {
+    if let Some((_, line)) = stack.location(PRELUDE_NAME) {
+        stack.context.with_host(|host| host.calling_from(line));
+    }
+}
+
+/// Lends out the native function's arguments as a command.
+#[inline(always)]
+fn with_command<T>(stack: &Stack<'_>, run: impl FnOnce(&[&[u8]]) -> T) -> Result<T, &'static str> {
+    let count = stack.args();
+    let (mut few_digits, mut many_digits);
+    let (mut few_args, mut many_args);
+    let (args, digits): (&mut [&[u8]], &mut [Digits]) = if count <= FEW_ARGS {
+        (few_args, few_digits) = ([&[][..]; FEW_ARGS], [Digits::default(); FEW_ARGS]);
+        (&mut few_args[..count], &mut few_digits)
+    } else {
+        let numbers = (0..count).filter(|&at| stack.get(at).as_text().is_none()).count();
+        many_args = SmallVec::<[&[u8]; 32]>::from_elem(&[], count);
+        many_digits = SmallVec::<[Digits; 16]>::from_elem(Digits::default(), numbers);
+        (&mut many_args, &mut many_digits)
+    };
+    let mut digits = digits.iter_mut();
+    for (at, arg) in args.iter_mut().enumerate() {
+        let value = stack.get(at);
+        *arg = match value.as_text() {
+            Some(text) => text,
+            None => spell(value.as_number().ok_or(BAD_ARGUMENT)?, digits.next().ok_or(BAD_ARGUMENT)?),
+        };
+    }
+    if args.is_empty() { Err(NO_ARGUMENTS) } else { Ok(run(args)) }
+}
+
+fn spell(number: f64, digits: &mut Digits) -> &[u8] {
+    if number.is_nan() {
+        return if number.is_sign_negative() { b"-nan" } else { b"nan" };
+    }
+    // Adding zero turns -0 into 0.
+    let spelling = spell_double(number + 0.0);
+    digits[..spelling.len()].copy_from_slice(&spelling);
+    &digits[..spelling.len()]
+}
+
+/// The only argument, if it is a string.
+fn only_text<'a>(stack: &mut Stack<'a>) -> Option<&'a [u8]> {
+    stack.get(0).as_text().filter(|_| stack.args() == 1)?;
+    stack.arg_text(0)
+}
+
+fn error_reply(stack: &mut Stack<'_>) -> usize {
+    let text = only_text(stack).map_or(BAD_REPLY_ARGUMENT, until_nul);
+    let text = text.strip_prefix(b"-").unwrap_or(text);
+    let text = match memchr::memchr(b' ', text).map(|space| text.split_at(space + 1)) {
+        Some((_, message)) if trim_line_breaks(message).len() == message.len() => Cow::Borrowed(text),
+        Some((code, message)) => [code, trim_line_breaks(message)].concat().into(),
+        None => [b"ERR ", trim_line_breaks(text)].concat().into(),
+    };
+    push_error(stack, &text);
+    1
+}
+
+fn status_reply(stack: &mut Stack<'_>) -> usize {
+    match only_text(stack) {
+        Some(_) => push_wrapped(stack, &stack.context.names().ok, |stack| stack.push_copy(0)),
+        None => push_error(stack, BAD_REPLY_ARGUMENT),
+    }
+    1
+}
+
+fn sha1hex(stack: &mut Stack<'_>) -> usize {
+    if stack.args() != 1 {
+        raise(stack, "wrong number of arguments");
+    }
+    let sha = sha_of(stack.arg_text(0).unwrap_or_default());
+    stack.push_text(&sha);
+    1
+}
+
+fn log(stack: &mut Stack<'_>) -> usize {
+    if stack.args() < 2 {
+        raise(stack, "redis.log() requires two arguments or more.");
+    }
+    let Some(level) = stack.arg_number(0).map(numbers::truncate) else {
+        raise(stack, "First argument must be a number (log level).");
+    };
+    if !(0..=3).contains(&level) {
+        raise(stack, "Invalid log level.");
+    }
+    const LONGEST_LINE: usize = 1024;
+    let mut line = || {
+        let words: Vec<_> = (1..stack.args()).filter_map(|at| stack.arg_text(at)).collect();
+        let spaced = words.iter().flat_map(|word| [&b" "[..], word]).skip(1).flatten();
+        let line: Vec<u8> = spaced.copied().take(LONGEST_LINE).collect();
+        // Control characters would let a script forge log lines.
+        String::from_utf8_lossy(&line).replace(char::is_control, " ")
+    };
+    match level {
+        0 => tracing::trace!("{}", line()),
+        1 => tracing::debug!("{}", line()),
+        2 => tracing::info!("{}", line()),
+        _ => tracing::warn!("{}", line()),
+    }
+    0
+}
+
+/// The only argument as an integer, or 0 if it is not a number.
+fn only_integer(stack: &mut Stack<'_>, function: &str) -> i64 {
+    if stack.args() != 1 {
+        raise(stack, &format!("redis.{function}() requires one argument."));
+    }
+    stack.arg_number(0).map_or(0, numbers::truncate)
+}
+
+fn setresp(stack: &mut Stack<'_>) -> usize {
+    let protocol = match only_integer(stack, "setresp") {
+        2 => Protocol::Resp2,
+        3 => Protocol::Resp3,
+        _ => raise(stack, "RESP version must be 2 or 3."),
+    };
+    stack.context.change_settings().protocol.set(protocol);
+    0
+}
+
+fn set_repl(stack: &mut Stack<'_>) -> usize {
+    let targets @ 0..=3 = only_integer(stack, "set_repl") else {
+        raise(stack, "Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.");
+    };
+    stack.context.with_host(|host| host.set_propagation(targets & 1 != 0, targets & 2 != 0));
+    0
+}
+
+fn acl_check_cmd(stack: &mut Stack<'_>) -> usize {
+    let checked = with_command(stack, |args| stack.context.with_host(|host| host.check_command(args)));
+    if let Err(problem) | Ok(Some(Err(problem))) = checked {
+        raise(stack, problem.trim_start_matches("ERR "));
+    }
+    stack.push_bool(true);
+    1
+}

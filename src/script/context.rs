@@ -1,0 +1,270 @@
+//! What native functions share during a run, and the checks that stop one.
+
+use std::any::Any;
+use std::cell::{Cell, OnceCell, RefCell};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+
+use mlua::ffi::LUA_GCCOLLECT;
+
+use super::codecs::json;
+use super::library::Function;
+use super::lua::{Handle, HostSlot, Owner, Stack};
+use super::meter::Meter;
+use super::sandbox::PRELUDE_NAME;
+use super::watchdog::Watch;
+use super::{Host, Stop};
+use crate::resp::{Protocol, Reply};
+
+/// How much of its thread's stack a run may use. Rust gives a thread 2 MiB.
+const NATIVE_STACK_BYTES: usize = 1 << 20;
+
+/// Larger buffers are freed after use.
+pub const KEPT_BUFFER_BYTES: usize = 1 << 20;
+
+pub struct Context {
+    pub meter: Meter,
+    pub watch: Arc<Watch>,
+    pub owner: Owner,
+    pub host: HostSlot,
+    pub names: OnceCell<Names>,
+    /// The reply of the latest `redis.call`.
+    pub tokens: RefCell<Reply>,
+    pub reports_lines: Cell<bool>,
+    /// The state of `math.random` for scripts that do not seed it.
+    pub random: Cell<u64>,
+    /// Present while a library loads.
+    pub registered: RefCell<Option<Vec<Function>>>,
+    buffer: Cell<Vec<u8>>,
+    stack_floor: Cell<usize>,
+    /// Whether the run changed any of the fields below, which it must leave as it found them.
+    pub unusual: Cell<bool>,
+    pub settings: Settings,
+    pub stop: Cell<Option<Stop>>,
+    pub late: Cell<bool>,
+    wants_collection: Cell<bool>,
+    /// The chunk and line where the run failed.
+    pub location: Cell<Option<(Vec<u8>, u32)>>,
+    /// A panic of the host, kept until it need not cross Lua's frames.
+    pub panic: Cell<Option<Box<dyn Any + Send>>>,
+}
+
+/// What a script can set for the rest of its run.
+#[derive(Default)]
+pub struct Settings {
+    pub protocol: Cell<Protocol>,
+    pub json: Cell<json::Settings>,
+    pub seeded_random: Cell<Option<u64>>,
+    pub collector_changed: Cell<bool>,
+}
+
+/// Strings and tables that are needed too often to look them up.
+pub struct Names {
+    pub keys: Handle,
+    pub argv: Handle,
+    pub ok: Handle,
+    pub err: Handle,
+    pub double: Handle,
+    pub map: Handle,
+    pub set: Handle,
+    pub big_number: Handle,
+    pub verbatim_string: Handle,
+    pub format: Handle,
+    pub string: Handle,
+    pub is_json_array: Handle,
+    pub json_array_metatable: Handle,
+}
+
+impl Context {
+    pub fn new(watch: Arc<Watch>) -> Self {
+        Self {
+            meter: Meter::default(),
+            watch,
+            owner: Owner::default(),
+            host: HostSlot::default(),
+            names: OnceCell::new(),
+            tokens: RefCell::new(Reply::for_script()),
+            reports_lines: Cell::new(false),
+            random: Cell::new(fastrand::u64(..)),
+            registered: RefCell::default(),
+            buffer: Cell::default(),
+            stack_floor: Cell::new(0),
+            unusual: Cell::new(false),
+            settings: Settings::default(),
+            stop: Cell::new(None),
+            late: Cell::new(false),
+            wants_collection: Cell::new(false),
+            location: Cell::new(None),
+            panic: Cell::new(None),
+        }
+    }
+
+    #[inline(always)]
+    pub fn names(&self) -> &Names {
+        self.names.get().expect("the sandbox is built before any script runs")
+    }
+
+    /// The settings, for changing them.
+    pub fn change_settings(&self) -> &Settings {
+        self.unusual.set(true);
+        &self.settings
+    }
+
+    /// Undoes what an unusual run did to the context.
+    pub fn reset(&self) {
+        self.unusual.set(false);
+        self.settings.protocol.take();
+        self.settings.json.take();
+        self.settings.seeded_random.take();
+        self.late.set(false);
+        self.wants_collection.set(false);
+        self.location.take();
+        if self.stop.take().is_some() {
+            self.watch.hook.clear();
+            self.tokens.replace(Reply::for_script());
+        }
+    }
+
+    #[inline(always)]
+    pub fn mark_stack(&self) {
+        self.stack_floor.set(stack_address().saturating_sub(NATIVE_STACK_BYTES));
+    }
+
+    /// Whether recursion in Rust, or through Rust and Lua, has gone as deep as it may.
+    #[inline(always)]
+    pub fn is_too_deep(&self) -> bool {
+        stack_address() < self.stack_floor.get()
+    }
+
+    /// An empty buffer, to be handed to [`Stack::push_buffer`].
+    #[inline]
+    pub fn take_buffer(&self) -> Vec<u8> {
+        self.buffer.take()
+    }
+
+    #[inline]
+    pub fn return_buffer(&self, mut buffer: Vec<u8>) {
+        if buffer.capacity() <= KEPT_BUFFER_BYTES {
+            buffer.clear();
+            self.buffer.set(buffer);
+        }
+    }
+
+    /// Uses the host. A panic in there stops the run.
+    #[inline(always)]
+    pub fn with_host<T>(&self, use_host: impl FnOnce(&mut dyn Host) -> T) -> Option<T> {
+        catch_unwind(AssertUnwindSafe(|| self.host.with(use_host))).unwrap_or_else(|panic| {
+            self.panic.set(Some(panic));
+            self.stop_run(Stop::Killed);
+            None
+        })
+    }
+
+    /// From here on every Lua instruction raises an error, so `pcall` is no escape.
+    #[cold]
+    pub fn stop_run(&self, reason: Stop) {
+        if self.stop.get().is_none() {
+            self.stop.set(Some(reason));
+            self.unusual.set(true);
+            self.watch.hook.set();
+        }
+    }
+
+    /// Counts the growth of Lua's heap, or refuses it.
+    #[inline(always)]
+    pub fn may_allocate(&self, bytes: usize) -> bool {
+        self.meter.grow(bytes);
+        !self.meter.is_past_alarm() || self.may_pass_alarm(bytes)
+    }
+
+    #[cold]
+    fn may_pass_alarm(&self, bytes: usize) -> bool {
+        if self.meter.is_past_ceiling() {
+            self.meter.shrink(bytes);
+            self.stop_run(Stop::OutOfMemory);
+            self.meter.make_room_to_stop();
+            return false;
+        }
+        // The collector cannot run from inside the allocator.
+        if !self.wants_collection.replace(true) {
+            self.unusual.set(true);
+            self.watch.hook.set();
+        }
+        true
+    }
+
+    /// Whether the run has to end. Work in Rust that can take long or use much memory asks often.
+    #[inline(always)]
+    pub fn must_stop(&self) -> bool {
+        (self.watch.has_notice() | self.meter.is_past_ceiling() | self.stop.get().is_some())
+            && self.attend()
+    }
+
+    #[cold]
+    fn attend(&self) -> bool {
+        if self.meter.is_past_ceiling() {
+            self.stop_run(Stop::OutOfMemory);
+            self.meter.make_room_to_stop();
+        }
+        let notice = self.watch.read_notice();
+        if let Some(reason) = notice.stop {
+            self.stop_run(reason);
+        } else if notice.late && self.stop.get().is_none() && !self.late.replace(true) {
+            self.unusual.set(true);
+            self.with_host(|host| host.late());
+        }
+        self.stop.get().is_some()
+    }
+
+    pub fn on_hook(stack: &mut Stack<'_>) {
+        let context = stack.context;
+        if context.stop.get().is_none() {
+            context.watch.hook.clear();
+            if context.wants_collection.get() {
+                stack.control_collector(LUA_GCCOLLECT, 0);
+                context.meter.reset_alarm();
+                context.wants_collection.set(false);
+            }
+        }
+        stack.checkpoint();
+    }
+}
+
+impl Stack<'_> {
+    /// Raises an error if the run has to end.
+    #[inline(always)]
+    pub fn checkpoint(&self) {
+        if self.context.must_stop() {
+            self.note_location();
+            self.fail_plainly("the script was stopped");
+        }
+    }
+
+    /// Remembers where the run failed, unless that is known already.
+    #[cold]
+    pub fn note_location(&self) {
+        let known = self.context.location.take();
+        self.context.location.set(known.or_else(|| self.location(PRELUDE_NAME)));
+        self.context.unusual.set(true);
+    }
+
+    #[inline]
+    pub fn check_depth(&self) {
+        if self.context.is_too_deep() {
+            self.fail_plainly("C stack overflow");
+        }
+    }
+
+    /// Pushes the text in a buffer from [`Context::take_buffer`].
+    #[inline]
+    pub fn push_buffer(&mut self, buffer: Vec<u8>) {
+        self.push_text(&buffer);
+        self.context.return_buffer(buffer);
+    }
+}
+
+#[inline(always)]
+fn stack_address() -> usize {
+    let marker = 0u8;
+    (&raw const marker).addr()
+}

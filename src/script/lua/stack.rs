@@ -1,0 +1,471 @@
+//! The Lua stack of one native call.
+//!
+//! Positions count from 0, and the arguments come first. They cannot be popped, so their strings
+//! may be borrowed for the whole call. Any other value is borrowed from the `Stack`, and whatever
+//! can collect garbage, change a table or run Lua code takes `&mut self`.
+//!
+//! A Lua error unwinds through the calling Rust frames and runs their destructors.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString, c_int, c_void};
+use std::fmt::Display;
+
+use mlua::ffi;
+
+use super::state::Handle;
+use super::value::Slot;
+use crate::script::context::Context;
+
+/// The start of LuaJIT's `lua_State`.
+#[repr(C)]
+struct RawThread {
+    header: [usize; 2],
+    global: *const RawGlobal,
+    gray_list: usize,
+    base: *mut u64,
+    top: *mut u64,
+    end: *mut u64,
+}
+
+/// The start of LuaJIT's `global_State`.
+#[repr(C)]
+struct RawGlobal {
+    allocate: usize,
+    context: *const Context,
+}
+
+// The bindings wrap the first of these in a check that costs time, and lack the second.
+unsafe extern "C-unwind" {
+    fn lua_pushlstring(thread: *mut ffi::lua_State, text: *const u8, len: usize);
+    fn luaJIT_setmode(thread: *mut ffi::lua_State, index: c_int, mode: c_int) -> c_int;
+    fn luaL_loadbufferx(
+        thread: *mut ffi::lua_State,
+        text: *const u8,
+        len: usize,
+        name: *const std::ffi::c_char,
+        mode: *const std::ffi::c_char,
+    ) -> c_int;
+}
+
+/// A function that Lua can call. It returns how many of the top values are its results.
+pub trait Native: Fn(&mut Stack<'_>) -> usize + Copy {}
+
+impl<F: Fn(&mut Stack<'_>) -> usize + Copy> Native for F {}
+
+unsafe extern "C-unwind" fn enter<F: Native>(thread: *mut ffi::lua_State) -> c_int {
+    const { assert!(size_of::<F>() == 0, "a native function cannot capture anything") };
+    // SAFETY: `F` has no bytes, and Lua calls this with a live thread of one of our states.
+    let (function, mut stack) = unsafe { (std::mem::zeroed::<F>(), Stack::new(thread)) };
+    function(&mut stack).min(stack.len()) as c_int
+}
+
+pub struct Stack<'a> {
+    thread: *mut ffi::lua_State,
+    args: usize,
+    pub context: &'a Context,
+}
+
+/// Reading.
+impl<'a> Stack<'a> {
+    /// # Safety
+    /// `thread` must be the running thread of a `State`, used only through this stack for `'a`.
+    #[inline(always)]
+    pub(super) unsafe fn new(thread: *mut ffi::lua_State) -> Self {
+        // SAFETY: `State::new` gave the allocator its context, which outlives the state.
+        let context = unsafe { &*(*(*thread.cast::<RawThread>()).global).context };
+        let mut stack = Self { thread, args: 0, context };
+        stack.args = stack.len();
+        stack
+    }
+
+    #[inline(always)]
+    fn raw(&self) -> *mut RawThread {
+        self.thread.cast()
+    }
+
+    #[inline(always)]
+    pub fn args(&self) -> usize {
+        self.args
+    }
+
+    #[inline(always)]
+    pub fn len(&self) -> usize {
+        // SAFETY: both point into the thread's stack, the base never above the top.
+        unsafe { (*self.raw()).top.offset_from_unsigned((*self.raw()).base) }
+    }
+
+    /// The value at a position, or nil past the top.
+    #[inline(always)]
+    pub fn get(&self, at: usize) -> Slot<'_> {
+        if at >= self.len() {
+            return Slot::NIL;
+        }
+        // SAFETY: the position is in use, and its value stays put while `self` is borrowed.
+        unsafe { Slot::from_bits(*(*self.raw()).base.add(at)) }
+    }
+
+    #[inline(always)]
+    pub fn top(&self) -> Slot<'_> {
+        self.get(self.len().wrapping_sub(1))
+    }
+
+    /// An argument that is a string, or a number, which becomes a string in its place.
+    #[inline(always)]
+    pub fn arg_text(&mut self, at: usize) -> Option<&'a [u8]> {
+        if at >= self.args {
+            return None;
+        }
+        if self.get(at).as_number().is_some() {
+            // SAFETY: the position is in use.
+            unsafe { ffi::lua_tolstring(self.thread, at as c_int + 1, std::ptr::null_mut()) };
+        }
+        // SAFETY: strings never move or change, and an argument is never popped or overwritten.
+        unsafe { Slot::from_bits(self.get(at).bits()) }.as_text()
+    }
+
+    /// Whether a native function was called by a statement such as `f(x)`, which drops all results.
+    #[inline(always)]
+    pub fn results_are_dropped(&self) -> bool {
+        const FRAME_KIND: u64 = 3;
+        // SAFETY: below the base is the frame's link. For a Lua caller it points just past the
+        // call instruction, whose top byte is the number of wanted results plus one.
+        unsafe {
+            let link = *(*self.raw()).base.sub(1);
+            link & FRAME_KIND == 0 && *(link as *const u32).sub(1) >> 24 == 1
+        }
+    }
+
+    /// The chunk name and line of the innermost Lua code outside the chunk named `skipped`.
+    pub fn location(&self, skipped: &CStr) -> Option<(Vec<u8>, u32)> {
+        const LEVELS_SEARCHED: c_int = 32;
+        // SAFETY: the record is plain data, which Lua fills in for a level that exists.
+        unsafe {
+            let mut frame: ffi::lua_Debug = std::mem::zeroed();
+            for level in 0..LEVELS_SEARCHED {
+                if ffi::lua_getstack(self.thread, level, &mut frame) == 0 {
+                    break;
+                }
+                ffi::lua_getinfo(self.thread, c"Sl".as_ptr(), &mut frame);
+                if frame.currentline > 0 && CStr::from_ptr(frame.source) != skipped {
+                    let chunk = CStr::from_ptr(frame.source).to_bytes().to_vec();
+                    return Some((chunk, frame.currentline as u32));
+                }
+            }
+        }
+        None
+    }
+
+    /// The C API's index of a position in use.
+    #[inline(always)]
+    fn index(&self, at: usize) -> c_int {
+        assert!(at < self.len());
+        at as c_int + 1
+    }
+
+    #[inline(always)]
+    fn expect_pushed(&self, count: usize) {
+        assert!(self.len() - self.args >= count);
+    }
+
+    #[inline(always)]
+    fn table_index(&self, at: usize) -> c_int {
+        assert!(self.get(at).as_table().is_some());
+        at as c_int + 1
+    }
+}
+
+/// Pushing and popping.
+impl Stack<'_> {
+    #[inline(always)]
+    pub fn push(&self, value: Slot<'_>) {
+        let raw = self.raw();
+        // SAFETY: the write is below the stack's end, or replaces a nil for which Lua made room.
+        unsafe {
+            if (*raw).top.add(1) < (*raw).end {
+                (*raw).top = (*raw).top.add(1);
+            } else {
+                ffi::lua_pushnil(self.thread);
+            }
+            *(*raw).top.sub(1) = value.bits();
+        }
+    }
+
+    #[inline(always)]
+    pub fn push_copy(&self, at: usize) {
+        self.push(self.get(at));
+    }
+
+    #[inline(always)]
+    pub fn push_number(&self, value: f64) {
+        self.push(Slot::number(value));
+    }
+
+    #[inline(always)]
+    pub fn push_bool(&self, value: bool) {
+        self.push(Slot::boolean(value));
+    }
+
+    #[inline(always)]
+    pub fn push_text(&mut self, text: &[u8]) {
+        // SAFETY: Lua copies the bytes and grows the stack by itself.
+        unsafe { lua_pushlstring(self.thread, text.as_ptr(), text.len()) }
+    }
+
+    /// Pushes `cjson.null`.
+    pub fn push_null(&mut self) {
+        // SAFETY: Lua grows the stack by itself.
+        unsafe { ffi::lua_pushlightuserdata(self.thread, std::ptr::null_mut::<c_void>()) }
+    }
+
+    /// Pushes a table with room for so many items and fields, and gives its position.
+    #[inline(always)]
+    pub fn push_table(&mut self, items: usize, fields: usize) -> usize {
+        const MOST_RESERVED: usize = 1 << 26;
+        let (items, fields) = (items.min(MOST_RESERVED), fields.min(MOST_RESERVED));
+        // SAFETY: Lua grows the stack by itself.
+        unsafe { ffi::lua_createtable(self.thread, items as c_int, fields as c_int) };
+        self.len() - 1
+    }
+
+    /// Replaces the top `upvalues` values with a function that owns them.
+    pub fn push_native<F: Native>(&mut self, _function: F, upvalues: u8) {
+        self.expect_pushed(upvalues.into());
+        // SAFETY: the upvalues are there.
+        unsafe { ffi::lua_pushcclosure(self.thread, enter::<F>, upvalues.into()) }
+    }
+
+    /// Pushes an upvalue of the running native function, or nil.
+    pub fn push_upvalue(&self, number: u8) {
+        // SAFETY: Lua gives nil for an upvalue that the function lacks.
+        unsafe { ffi::lua_pushvalue(self.thread, ffi::lua_upvalueindex(c_int::from(number) + 1)) }
+    }
+
+    /// Pops a number into an upvalue that holds one.
+    pub fn set_upvalue(&mut self, number: u8) {
+        self.expect_pushed(1);
+        self.push_upvalue(number);
+        assert!(self.top().as_number().is_some());
+        self.pop(1);
+        // SAFETY: the upvalue exists, since it is not nil.
+        unsafe { ffi::lua_replace(self.thread, ffi::lua_upvalueindex(c_int::from(number) + 1)) }
+    }
+
+    /// Makes all that was pushed so far count as arguments.
+    pub fn keep_as_args(&mut self) {
+        self.args = self.len();
+    }
+
+    #[inline(always)]
+    pub fn pop(&mut self, count: usize) {
+        self.expect_pushed(count);
+        // SAFETY: the top stays at or above the base.
+        unsafe { (*self.raw()).top = (*self.raw()).top.sub(count) }
+    }
+
+    /// Replaces the top `count` values with an array of them.
+    #[inline]
+    pub fn gather_items(&mut self, count: usize) {
+        let array = self.push_table(count, 0);
+        for index in 0..count {
+            self.push_copy(array - count + index);
+            self.set_item(array, index as i32 + 1);
+        }
+        self.collapse_to(array - count);
+    }
+
+    /// Replaces the top `count` pairs of a key and a value with a table of them.
+    #[inline]
+    pub fn gather_pairs(&mut self, count: usize) {
+        let table = self.push_table(0, count);
+        for key in (table - 2 * count..table).step_by(2) {
+            self.push_copy(key);
+            self.push_copy(key + 1);
+            self.set_pair(table);
+        }
+        self.collapse_to(table - 2 * count);
+    }
+
+    /// Moves the top value down to a position, and drops all above it.
+    #[inline(always)]
+    fn collapse_to(&mut self, at: usize) {
+        let value = self.top().bits();
+        self.pop(self.len() - at);
+        // SAFETY: nothing was collected since the value left the stack.
+        self.push(unsafe { Slot::from_bits(value) });
+    }
+
+    /// Pops a value and keeps it alive for as long as the handle.
+    pub fn pop_handle(&mut self) -> Handle {
+        self.expect_pushed(1);
+        let bits = self.top().bits();
+        // SAFETY: the registry holds the value until the handle gives its reference back.
+        unsafe {
+            let reference = ffi::luaL_ref(self.thread, ffi::LUA_REGISTRYINDEX);
+            Handle::new(bits, reference, &self.context.owner)
+        }
+    }
+
+    /// The value of a handle.
+    #[inline(always)]
+    pub fn held<'h>(&'h self, handle: &'h Handle) -> Slot<'h> {
+        // SAFETY: the handle belongs to this state, whose registry keeps the value alive.
+        unsafe { Slot::from_bits(handle.bits(&self.context.owner)) }
+    }
+
+    #[inline(always)]
+    pub fn push_held(&self, handle: &Handle) {
+        self.push(self.held(handle));
+    }
+}
+
+/// Changing tables. Only `index_with_top` heeds metamethods.
+impl Stack<'_> {
+    /// Pops a value into `table[index]`.
+    #[inline(always)]
+    pub fn set_item(&mut self, table: usize, index: i32) {
+        let place = self.get(table).as_table().filter(|table| table.needs_no_barrier());
+        if !self.pop_into(place.and_then(|table| table.item_place(index.into()))) {
+            // SAFETY: both the table and the value are there.
+            unsafe { ffi::lua_rawseti_(self.thread, self.table_index(table), index) }
+        }
+    }
+
+    /// Pops a value into a field that is not a metamethod.
+    #[inline(always)]
+    pub fn set_field(&mut self, table: usize, name: &Handle) {
+        let place = self.get(table).as_table().filter(|table| table.needs_no_barrier());
+        if !self.pop_into(place.and_then(|table| table.field_place(self.held(name)))) {
+            self.push_held(name);
+            self.push_copy(self.len() - 2);
+            self.set_pair(table);
+            self.pop(1);
+        }
+    }
+
+    #[inline(always)]
+    fn pop_into(&mut self, place: Option<*mut u64>) -> bool {
+        self.expect_pushed(1);
+        let Some(place) = place else { return false };
+        // SAFETY: the place is in a live table that the collector has yet to finish scanning.
+        unsafe { *place = self.top().bits() };
+        self.pop(1);
+        true
+    }
+
+    /// Pops a value, and the key below it, into a table.
+    #[inline(always)]
+    pub fn set_pair(&mut self, table: usize) {
+        self.expect_pushed(2);
+        // SAFETY: the table, the key and the value are there.
+        unsafe { ffi::lua_rawset(self.thread, self.table_index(table)) }
+    }
+
+    /// Pops a table and makes it the metatable of another.
+    pub fn set_metatable(&mut self, table: usize) {
+        self.expect_pushed(1);
+        self.table_index(self.len() - 1);
+        // SAFETY: both are tables.
+        unsafe { ffi::lua_setmetatable(self.thread, self.table_index(table)) };
+    }
+
+    /// Replaces the key on top with `table[key]`.
+    pub fn index_with_top(&mut self, table: usize) {
+        self.expect_pushed(1);
+        // SAFETY: both values are there.
+        unsafe { ffi::lua_gettable_(self.thread, self.index(table)) }
+    }
+}
+
+/// Running code.
+impl Stack<'_> {
+    /// Calls the function below the top `args` values.
+    #[inline]
+    pub fn call(&mut self, args: usize, results: u8) {
+        self.expect_pushed(args + 1);
+        // SAFETY: the function and its arguments are there, and Lua keeps spare room for results.
+        unsafe { ffi::lua_call(self.thread, args as c_int, results.min(4).into()) }
+    }
+
+    /// Like `call` with one result, but an error goes through `handler` and becomes the result.
+    #[inline(always)]
+    pub fn try_call(&mut self, args: usize, handler: usize) -> bool {
+        self.expect_pushed(args + 1);
+        // SAFETY: the function, its arguments and the handler are there.
+        unsafe { ffi::lua_pcall(self.thread, args as c_int, 1, self.index(handler)) == 0 }
+    }
+
+    /// Lua's `<`.
+    pub fn is_less(&mut self, left: usize, right: usize) -> bool {
+        // SAFETY: both values are there.
+        unsafe { ffi::lua_lessthan(self.thread, self.index(left), self.index(right)) != 0 }
+    }
+
+    /// Compiles source text, never bytecode. Pushes the function, or else the error message.
+    pub fn load(&mut self, text: &[u8], name: &CStr) -> bool {
+        let (name, text_only) = (name.as_ptr(), c"t".as_ptr());
+        // SAFETY: the slices outlive the call, which catches its own errors.
+        unsafe { luaL_loadbufferx(self.thread, text.as_ptr(), text.len(), name, text_only) == 0 }
+    }
+
+    /// Pops a table and makes it the globals of the function below it.
+    pub fn set_globals(&mut self) {
+        self.expect_pushed(2);
+        self.table_index(self.len() - 1);
+        // SAFETY: both values are there, and the top one is a table.
+        unsafe { ffi::lua_setfenv(self.thread, -2) };
+    }
+
+    /// Keeps the trace compiler away from the function on top and from those inside it.
+    pub fn interpret_only(&mut self) {
+        const OFF_FOR_ALL_FUNCTIONS: c_int = 3;
+        // SAFETY: the position is in use, and anything but a Lua function is ignored.
+        unsafe { luaJIT_setmode(self.thread, self.index(self.len() - 1), OFF_FOR_ALL_FUNCTIONS) };
+    }
+
+    /// `lua_gc`.
+    pub fn control_collector(&mut self, action: c_int, value: c_int) -> c_int {
+        // SAFETY: nothing is borrowed from Lua but arguments, which are on the stack.
+        unsafe { ffi::lua_gc(self.thread, action, value) }
+    }
+}
+
+/// Raising errors, which only a native function or the hook may do.
+impl Stack<'_> {
+    /// Raises the value on top.
+    pub fn raise(&self) -> ! {
+        self.expect_pushed(1);
+        // SAFETY: the value is there, and a protected call is under every native function.
+        unsafe { ffi::lua_error(self.thread) }
+    }
+
+    /// Raises a message that does not say where it happened.
+    #[cold]
+    pub fn fail_plainly(&self, message: impl Display) -> ! {
+        let message = message.to_string();
+        // SAFETY: this may collect, but nothing that was borrowed is read again.
+        unsafe { lua_pushlstring(self.thread, message.as_ptr(), message.len()) };
+        self.raise()
+    }
+
+    /// Raises a message that starts with the caller's file and line.
+    #[cold]
+    pub fn fail(&self, message: impl Display) -> ! {
+        let message = c_text(message);
+        // SAFETY: the format takes one string, which outlives the call.
+        unsafe { ffi::luaL_error(self.thread, c"%s".as_ptr(), message.as_ptr()) };
+        unreachable!("luaL_error does not return")
+    }
+
+    /// Raises "bad argument #n to 'name' (message)". Here the first argument is 1.
+    #[cold]
+    pub fn fail_argument(&self, number: usize, message: impl Display) -> ! {
+        let message = c_text(message);
+        // SAFETY: the string outlives the call.
+        unsafe { ffi::luaL_argerror(self.thread, number as c_int, message.as_ptr()) };
+        unreachable!("luaL_argerror does not return")
+    }
+}
+
+fn c_text(message: impl Display) -> CString {
+    CString::new(message.to_string().replace('\0', "")).unwrap_or_default()
+}

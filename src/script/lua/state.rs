@@ -1,0 +1,221 @@
+//! The life of a Lua state: its allocator, its hook, and what Rust holds on to.
+#![allow(unsafe_code)]
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use libmimalloc_sys::{mi_free, mi_malloc, mi_realloc};
+use mlua::ffi;
+use parking_lot::Mutex;
+
+use super::stack::Stack;
+use crate::script::Host;
+use crate::script::context::Context;
+
+pub struct State {
+    thread: NonNull<ffi::lua_State>,
+    context: NonNull<Context>,
+}
+
+// SAFETY: LuaJIT keeps nothing in thread-local storage, and the state and its context are reached
+// only through this value. The host is lent only for the length of a call.
+unsafe impl Send for State {}
+
+impl State {
+    /// A state with LuaJIT's own base, string, table, math, bit and jit libraries as its globals.
+    pub fn new(context: Context) -> Self {
+        let context = NonNull::from(Box::leak(Box::new(context)));
+        // SAFETY: the context is freed only after the state is closed.
+        let thread = unsafe { ffi::lua_newstate(allocate, context.as_ptr().cast()) };
+        let thread = NonNull::new(thread).expect("LuaJIT could not create a state");
+        let libraries = [
+            ffi::luaopen_base,
+            ffi::luaopen_string,
+            ffi::luaopen_table,
+            ffi::luaopen_math,
+            ffi::luaopen_bit,
+            ffi::luaopen_jit,
+        ];
+        for open in libraries {
+            // SAFETY: this is how Lua's libraries are opened; it fails only without memory.
+            unsafe {
+                ffi::lua_pushcclosure(thread.as_ptr(), open, 0);
+                ffi::lua_call(thread.as_ptr(), 0, 0);
+            }
+        }
+        let mut state = Self { thread, context };
+        *state.context().watch.hook.0.lock() = Some(Thread(thread));
+        state.check_layouts();
+        state
+    }
+
+    /// Reads back what the C API wrote.
+    fn check_layouts(&mut self) {
+        let mut stack = self.stack();
+        assert!(stack.load(b"return {'a', name = 1.5, [1000] = true, [-7] = false}", c"=check"));
+        stack.call(0, 1);
+        stack.push_text(b"name");
+        let table = stack.get(0).as_table().expect("LuaJIT's values have an unknown layout");
+        let agrees = table.item(1).as_text() == Some(b"a")
+            && table.field(stack.top()).as_number() == Some(1.5)
+            && table.item(1000).is_truthy()
+            && !table.item(-7).is_nil()
+            && table.entries().count() == 4;
+        assert!(agrees, "LuaJIT's tables have an unknown layout");
+        stack.pop(2);
+    }
+
+    #[inline]
+    pub fn context(&self) -> &Context {
+        // SAFETY: the context lives as long as `self`, and is only ever shared.
+        unsafe { self.context.as_ref() }
+    }
+
+    /// The main thread's stack. No error may be raised on it.
+    #[inline]
+    pub fn stack(&mut self) -> Stack<'_> {
+        // SAFETY: the borrow keeps everyone else away from the state.
+        unsafe { Stack::new(self.thread.as_ptr()) }
+    }
+
+    /// Lets the collector have the values of dropped handles.
+    pub fn release_dropped(&mut self) {
+        for reference in std::mem::take(&mut *self.context().owner.0.lock()) {
+            // SAFETY: each reference came from `luaL_ref` and is given back once.
+            unsafe { ffi::luaL_unref(self.thread.as_ptr(), ffi::LUA_REGISTRYINDEX, reference) }
+        }
+    }
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        *self.context().watch.hook.0.lock() = None;
+        // SAFETY: the hook can no longer reach the state, and closing is the context's last use.
+        unsafe {
+            ffi::lua_close(self.thread.as_ptr());
+            drop(Box::from_raw(self.context.as_ptr()));
+        }
+    }
+}
+
+/// Lua's heap bypasses the counting allocator: as in Redis, it is no part of `maxmemory`.
+unsafe extern "C" fn allocate(
+    context: *mut c_void,
+    block: *mut c_void,
+    old: usize,
+    new: usize,
+) -> *mut c_void {
+    // SAFETY: the context outlives the state, and Lua passes only blocks that came from here.
+    unsafe {
+        let context = &*context.cast::<Context>();
+        if new == 0 {
+            context.meter.shrink(old);
+            mi_free(block);
+            return std::ptr::null_mut();
+        }
+        if new <= old {
+            context.meter.shrink(old - new);
+        } else if !context.may_allocate(new - old) {
+            return std::ptr::null_mut();
+        }
+        if block.is_null() { mi_malloc(new) } else { mi_realloc(block, new) }
+    }
+}
+
+struct Thread(NonNull<ffi::lua_State>);
+
+// SAFETY: other threads use it only for `lua_sethook`, which LuaJIT documents for that use.
+unsafe impl Send for Thread {}
+
+/// Makes running Lua code call [`Context::on_hook`] before each instruction. Any thread may use it.
+#[derive(Default)]
+pub struct Hook(Mutex<Option<Thread>>);
+
+impl Hook {
+    pub fn set(&self) {
+        if let Some(Thread(thread)) = &*self.0.lock() {
+            // SAFETY: the lock keeps the state open. Clearing first rebuilds LuaJIT's dispatch
+            // table, in case an earlier call raced with the trace compiler's changes to it.
+            unsafe {
+                ffi::lua_sethook(thread.as_ptr(), None, 0, 0);
+                ffi::lua_sethook(thread.as_ptr(), Some(hook), ffi::LUA_MASKCOUNT, 1);
+            }
+        }
+    }
+
+    pub fn clear(&self) {
+        if let Some(Thread(thread)) = &*self.0.lock() {
+            // SAFETY: the lock keeps the state open.
+            unsafe { ffi::lua_sethook(thread.as_ptr(), None, 0, 0) };
+        }
+    }
+}
+
+unsafe extern "C-unwind" fn hook(thread: *mut ffi::lua_State, _: *mut ffi::lua_Debug) {
+    // SAFETY: Lua calls this with the running thread.
+    Context::on_hook(&mut unsafe { Stack::new(thread) });
+}
+
+/// Identifies a state to its handles, and collects the references of those that were dropped.
+#[derive(Clone, Default)]
+pub struct Owner(Arc<Mutex<Vec<c_int>>>);
+
+/// Keeps a Lua value alive.
+pub struct Handle {
+    bits: u64,
+    reference: c_int,
+    owner: Owner,
+}
+
+impl Handle {
+    /// # Safety
+    /// `reference` must hold the value `bits` in the registry of the owner's state.
+    pub(super) unsafe fn new(bits: u64, reference: c_int, owner: &Owner) -> Self {
+        Self { bits, reference, owner: owner.clone() }
+    }
+
+    #[inline(always)]
+    pub(super) fn bits(&self, owner: &Owner) -> u64 {
+        assert!(Arc::ptr_eq(&self.owner.0, &owner.0), "a script belongs to the VM that compiled it");
+        self.bits
+    }
+}
+
+impl Drop for Handle {
+    fn drop(&mut self) {
+        self.owner.0.lock().push(self.reference);
+    }
+}
+
+/// Lends the host to native functions for the length of a run.
+#[derive(Default)]
+pub struct HostSlot(Cell<Option<NonNull<dyn Host>>>);
+
+impl HostSlot {
+    #[inline(always)]
+    pub fn lend<T>(&self, host: &mut dyn Host, run: impl FnOnce() -> T) -> T {
+        struct TakeBack<'a>(&'a HostSlot);
+        impl Drop for TakeBack<'_> {
+            fn drop(&mut self) {
+                self.0.0.set(None);
+            }
+        }
+        // SAFETY: only the lifetime changes, and the guard empties the slot before it ends.
+        let host = unsafe { std::mem::transmute::<&mut dyn Host, NonNull<dyn Host>>(host) };
+        self.0.set(Some(host));
+        let _guard = TakeBack(self);
+        run()
+    }
+
+    /// Uses the host, if one is lent and not in use.
+    #[inline(always)]
+    pub fn with<T>(&self, use_host: impl FnOnce(&mut dyn Host) -> T) -> Option<T> {
+        let mut host = self.0.take()?;
+        // SAFETY: `lend` is still running, and the emptied slot makes this the only reference.
+        let result = use_host(unsafe { host.as_mut() });
+        self.0.set(Some(host));
+        Some(result)
+    }
+}

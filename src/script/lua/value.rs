@@ -1,0 +1,302 @@
+//! Reads Lua values straight from LuaJIT's memory, at a fraction of the cost of its C API.
+//!
+//! The layouts are those of `lj_obj.h` with 64-bit references. Cargo.toml pins the LuaJIT release,
+//! and `State::new` checks them against the C API.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+
+#[cfg(not(all(target_pointer_width = "64", target_endian = "little")))]
+compile_error!("the script engine needs a 64-bit little-endian target");
+
+const TAG_SHIFT: u32 = 47;
+const NIL: u32 = 0;
+const FALSE: u32 = 1;
+const TRUE: u32 = 2;
+const LIGHT_USERDATA: u32 = 3;
+const STRING: u32 = 4;
+const THREAD: u32 = 6;
+const FUNCTION: u32 = 8;
+const TABLE: u32 = 11;
+/// Only on processors where LuaJIT keeps integers apart from floats.
+const INTEGER: u32 = 13;
+
+/// The collector's mark on an object that it has finished scanning.
+const BLACK: u8 = 4;
+
+#[repr(C)]
+struct RawString {
+    header: [u8; 12],
+    id: u32,
+    hash: u32,
+    len: u32,
+}
+
+#[repr(C)]
+struct RawTable {
+    next: usize,
+    marked: u8,
+    array: *mut u64,
+    gray_list: usize,
+    metatable: *const RawTable,
+    nodes: *mut Node,
+    array_len: u32,
+    node_mask: u32,
+}
+
+#[repr(C)]
+struct Node {
+    value: u64,
+    key: u64,
+    next: *mut Node,
+}
+
+/// A value in its packed form. For `'a`, no Lua code runs and nothing is collected.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Slot<'a>(u64, PhantomData<&'a ()>);
+
+#[derive(Clone, Copy)]
+pub enum Value<'a> {
+    Nil,
+    Bool(bool),
+    Number(f64),
+    Text(&'a [u8]),
+    Table(Table<'a>),
+    Function,
+    /// `cjson.null`, the only userdata that scripts can reach.
+    Null,
+    Thread,
+}
+
+impl<'a> Slot<'a> {
+    pub const NIL: Self = Self(u64::MAX, PhantomData);
+
+    /// # Safety
+    /// `bits` must be a Lua value that stays alive and unchanged for `'a`.
+    #[inline(always)]
+    pub(super) unsafe fn from_bits(bits: u64) -> Self {
+        Self(bits, PhantomData)
+    }
+
+    #[inline(always)]
+    pub(super) fn bits(self) -> u64 {
+        self.0
+    }
+
+    #[inline(always)]
+    pub fn boolean(value: bool) -> Self {
+        Self(!((1 + u64::from(value)) << TAG_SHIFT), PhantomData)
+    }
+
+    #[inline(always)]
+    pub fn number(value: f64) -> Self {
+        // The payload of a NaN could pass for a tag and a pointer.
+        let plain = if value.is_nan() { f64::NAN.copysign(value) } else { value };
+        Self(plain.to_bits(), PhantomData)
+    }
+
+    #[inline(always)]
+    fn tag(self) -> u32 {
+        !((self.0 as i64 >> TAG_SHIFT) as u32)
+    }
+
+    #[inline(always)]
+    fn address<T>(self) -> *mut T {
+        (self.0 & ((1 << TAG_SHIFT) - 1)) as *mut T
+    }
+
+    #[inline(always)]
+    pub fn is_nil(self) -> bool {
+        self.0 == u64::MAX
+    }
+
+    #[inline(always)]
+    pub fn is_truthy(self) -> bool {
+        self.tag() > FALSE
+    }
+
+    #[inline(always)]
+    pub fn is_function(self) -> bool {
+        self.tag() == FUNCTION
+    }
+
+    #[inline(always)]
+    pub fn as_number(self) -> Option<f64> {
+        match self.tag() {
+            INTEGER => Some(f64::from(self.0 as i32)),
+            tag if tag > INTEGER => Some(f64::from_bits(self.0)),
+            _ => None,
+        }
+    }
+
+    #[inline(always)]
+    pub fn as_text(self) -> Option<&'a [u8]> {
+        let string = self.address::<RawString>();
+        // SAFETY: the tag says that this is a live string, whose bytes follow its header.
+        (self.tag() == STRING).then(|| unsafe {
+            std::slice::from_raw_parts(string.add(1).cast(), (*string).len as usize)
+        })
+    }
+
+    #[inline(always)]
+    pub fn as_table(self) -> Option<Table<'a>> {
+        (self.tag() == TABLE).then(|| Table(self.address(), PhantomData))
+    }
+
+    #[inline(always)]
+    pub fn value(self) -> Value<'a> {
+        if let Some(text) = self.as_text() {
+            return Value::Text(text);
+        }
+        if let Some(number) = self.as_number() {
+            return Value::Number(number);
+        }
+        match self.tag() {
+            NIL => Value::Nil,
+            FALSE => Value::Bool(false),
+            TRUE => Value::Bool(true),
+            TABLE => Value::Table(Table(self.address(), PhantomData)),
+            LIGHT_USERDATA => Value::Null,
+            THREAD => Value::Thread,
+            _ => Value::Function,
+        }
+    }
+
+    pub fn type_name(self) -> &'static str {
+        match self.value() {
+            Value::Nil => "nil",
+            Value::Bool(_) => "boolean",
+            Value::Number(_) => "number",
+            Value::Text(_) => "string",
+            Value::Table(_) => "table",
+            Value::Function => "function",
+            Value::Null => "userdata",
+            Value::Thread => "thread",
+        }
+    }
+}
+
+/// A view of a table that ignores metamethods. Views are equal when they show the same table.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Table<'a>(*const RawTable, PhantomData<&'a ()>);
+
+impl<'a> Table<'a> {
+    #[inline(always)]
+    fn raw(self) -> &'a RawTable {
+        // SAFETY: a view is made only from a live table, which nothing changes for `'a`.
+        unsafe { &*self.0 }
+    }
+
+    /// The values of the keys 0, 1, 2... that the table keeps in a plain array, nils included.
+    #[inline(always)]
+    fn array(self) -> &'a [u64] {
+        match self.raw().array_len as usize {
+            0 => &[],
+            // SAFETY: the table owns this many initialised values.
+            len => unsafe { std::slice::from_raw_parts(self.raw().array, len) },
+        }
+    }
+
+    /// The other keys and values, unused nodes included.
+    #[inline(always)]
+    fn nodes(self) -> &'a [Node] {
+        // SAFETY: a table has one more node than its mask; one without any points at a dummy.
+        unsafe { std::slice::from_raw_parts(self.raw().nodes, self.raw().node_mask as usize + 1) }
+    }
+
+    /// False means that every key is a small whole number.
+    #[inline(always)]
+    pub fn may_have_fields(self) -> bool {
+        self.raw().node_mask != 0
+    }
+
+    pub fn metatable(self) -> Option<Self> {
+        let metatable = self.raw().metatable;
+        (!metatable.is_null()).then_some(Self(metatable, PhantomData))
+    }
+
+    /// `#table`.
+    #[inline]
+    pub fn len(self) -> usize {
+        unsafe extern "C" {
+            fn lj_tab_len(table: *const RawTable) -> u32;
+        }
+        // SAFETY: the table is alive, and the function only reads it.
+        unsafe { lj_tab_len(self.0) as usize }
+    }
+
+    /// `rawget(table, name)` for a string.
+    #[inline]
+    pub fn field(self, name: Slot<'_>) -> Slot<'a> {
+        // SAFETY: the place is inside this table.
+        self.field_place(name).map_or(Slot::NIL, |place| Slot(unsafe { *place }, PhantomData))
+    }
+
+    /// `rawget(table, index)`.
+    #[inline]
+    pub fn item(self, index: i64) -> Slot<'a> {
+        match self.array().get(index as usize) {
+            Some(&bits) => Slot(bits, PhantomData),
+            None if self.may_have_fields() => self.hashed_item(index as f64),
+            None => Slot::NIL,
+        }
+    }
+
+    fn hashed_item(self, key: f64) -> Slot<'a> {
+        // LuaJIT's `hashnum`.
+        let (mut low, mut high) = (key.to_bits() as u32, ((key.to_bits() >> 32) as u32) << 1);
+        if cfg!(target_arch = "x86_64") {
+            low ^= high;
+            high = high.rotate_left(14);
+            low = low.wrapping_sub(high);
+            high = (high.rotate_left(5) ^ low).wrapping_sub(low.rotate_left(13));
+        } else {
+            low = (low ^ high).wrapping_sub(high.rotate_left(14));
+            high = (low ^ high.rotate_left(19)).wrapping_sub(low.rotate_left(13));
+        }
+        // SAFETY: the place is inside this table.
+        let read = |place: *mut u64| Slot(unsafe { *place }, PhantomData);
+        self.find(high, key.to_bits()).map_or(Slot::NIL, read)
+    }
+
+    /// Every key and its value, in the order of `next`.
+    #[inline]
+    pub fn entries(self) -> impl Iterator<Item = (Slot<'a>, Slot<'a>)> {
+        let items = self.array().iter().enumerate();
+        let items = items.map(|(at, &bits)| (Slot::number(at as f64), Slot(bits, PhantomData)));
+        let fields = self.nodes().iter();
+        let fields = fields.map(|node| (Slot(node.key, PhantomData), Slot(node.value, PhantomData)));
+        items.chain(fields).filter(|(_, value)| !value.is_nil())
+    }
+
+    #[inline]
+    pub(super) fn field_place(self, name: Slot<'_>) -> Option<*mut u64> {
+        name.as_text()?;
+        // SAFETY: `name` is a live string.
+        self.find(unsafe { (*name.address::<RawString>()).id }, name.0)
+    }
+
+    #[inline]
+    pub(super) fn item_place(self, index: i64) -> Option<*mut u64> {
+        let index = index as usize;
+        (index < self.array().len()).then(|| self.raw().array.wrapping_add(index))
+    }
+
+    /// Whether a new value may be stored without telling the collector.
+    #[inline]
+    pub(super) fn needs_no_barrier(self) -> bool {
+        self.raw().marked & BLACK == 0
+    }
+
+    #[inline]
+    fn find(self, hash: u32, key: u64) -> Option<*mut u64> {
+        let mut node = self.raw().nodes.wrapping_add((hash & self.raw().node_mask) as usize);
+        // SAFETY: the masked hash is a node of this table, and so is each link of its chain.
+        unsafe {
+            while !node.is_null() && (*node).key != key {
+                node = (*node).next;
+            }
+            (!node.is_null()).then(|| &raw mut (*node).value)
+        }
+    }
+}

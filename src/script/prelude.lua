@@ -1,0 +1,311 @@
+-- Builds the globals of scripts and functions from LuaJIT's libraries and our native ones.
+--
+-- There are two kinds. Plain globals hold the real libraries, and go to code that the source pass
+-- has shown to do nothing with them but read fields. Guarded globals hold read-only views.
+--
+-- A wrapper hands anything unusual to a builtin with a tail call, so that an error names the
+-- script's line and not one of these.
+
+local native = ...
+local base = native.base
+
+local error, getmetatable, next, pairs = error, getmetatable, next, pairs
+local rawget, select, setmetatable, type, xpcall = rawget, select, setmetatable, type, xpcall
+
+jit.opt.start('maxtrace=8000', 'maxmcode=32768', 'sizemcode=256')
+
+local function merge(into, from, ...)
+  if from == nil then
+    return into
+  end
+  for name, value in pairs(from) do
+    into[name] = value
+  end
+  return merge(into, ...)
+end
+
+local function pick(from, names)
+  local picked = {}
+  for name in names:gmatch('%S+') do
+    picked[name] = assert(from[name], name)
+  end
+  return picked
+end
+
+-- Lua 5.1's libraries -----------------------------------------------------------------------------
+
+local builtin = merge({}, string, table, math, coroutine, { tonumber = tonumber })
+local byte, sub, insert, tonumber = builtin.byte, builtin.sub, builtin.insert, builtin.tonumber
+local exact = merge({}, native.string, native.table, native.math, { tonumber = base.tonumber })
+
+local shared = pick(_G, [[_VERSION assert error gcinfo ipairs next pairs rawequal rawget rawset
+  select setmetatable tostring type unpack]])
+merge(shared, pick(base, 'collectgarbage tonumber'), pick(native, 'cjson cmsgpack struct'))
+shared.bit = bit
+shared.os = pick(base, 'clock')
+shared.coroutine = pick(coroutine, 'create running status yield')
+shared.table = merge(pick(table, 'concat foreach foreachi getn maxn remove'), native.table)
+shared.math = merge(pick(math, [[abs acos asin atan atan2 ceil cos cosh deg exp floor fmod frexp
+  huge ldexp log10 modf pi pow rad sin sinh sqrt tan tanh]]), native.math, { mod = math.fmod })
+shared.string = merge(pick(string, 'char dump len lower reverse upper'), native.string)
+
+-- LuaJIT reads positions as 32-bit integers.
+local LARGE = 2 ^ 30
+local exact_sub, exact_byte = exact.sub, exact.byte
+
+function shared.string.sub(text, from, to)
+  if type(text) == 'string' and type(from) == 'number' and from < LARGE and from > -LARGE then
+    if to == nil then
+      return (sub(text, from))
+    elseif type(to) == 'number' and to < LARGE and to > -LARGE then
+      return (sub(text, from, to))
+    end
+  end
+  return exact_sub(text, from, to)
+end
+
+function shared.string.byte(text, from, to)
+  if to == nil and type(text) == 'string' and type(from) == 'number' then
+    if from >= 1 and from <= #text then
+      return (byte(text, from))
+    end
+  end
+  return exact_byte(text, from, to)
+end
+
+-- These two take one more argument in LuaJIT.
+function shared.string.rep(...)
+  local text, count = ...
+  return builtin.rep(text, count)
+end
+
+function shared.math.log(...)
+  return builtin.log((...))
+end
+
+-- In Redis, pcall gives the text of an error table.
+local function error_text(problem)
+  local text = type(problem) == 'table' and rawget(problem, 'err')
+  if type(text) == 'string' or type(text) == 'number' then
+    return text
+  end
+  return problem
+end
+
+function shared.pcall(action, ...)
+  return xpcall(action, error_text, ...)
+end
+
+-- The error that stops a script is raised inside the hook, where a handler could not be stopped.
+function shared.xpcall(action, handler)
+  if type(handler) ~= 'function' then
+    return xpcall(action, handler)
+  end
+  return xpcall(action, function(problem)
+    if base.may_handle_errors() then
+      return handler(problem)
+    end
+    return problem
+  end)
+end
+
+-- Each coroutine that is resumed from another takes some of the thread's own stack.
+function shared.coroutine.resume(...)
+  if base.is_too_deep() then
+    return false, 'C stack overflow'
+  end
+  return builtin.resume(...)
+end
+
+function shared.coroutine.wrap(body)
+  if type(body) ~= 'function' then
+    return builtin.wrap(body)
+  end
+  local resume = builtin.wrap(body)
+  return function(...)
+    if base.is_too_deep() then
+      error('C stack overflow', 0)
+    end
+    return resume(...)
+  end
+end
+
+-- What the source pass may put into a script ------------------------------------------------------
+
+local HELPERS = '\128'
+local helpers = { select = select }
+
+-- Twins of native functions, for use in loops: a trace can inline these.
+function helpers.max(...)
+  local a, b = ...
+  if select('#', ...) == 2 and type(a) == 'number' and type(b) == 'number' and b == b and a == a then
+    return a == b and a or builtin.max(a, b)
+  end
+  return exact.max(...)
+end
+
+function helpers.min(...)
+  local a, b = ...
+  if select('#', ...) == 2 and type(a) == 'number' and type(b) == 'number' and b == b and a == a then
+    return a == b and a or builtin.min(a, b)
+  end
+  return exact.min(...)
+end
+
+function helpers.insert(...)
+  if select('#', ...) == 2 then
+    return insert(...)
+  end
+  return exact.insert(...)
+end
+
+function helpers.tonumber(...)
+  local value, radix = ...
+  if radix == nil and type(value) == 'number' then
+    return value
+  elseif radix == nil and type(value) == 'string' and (byte(value) or 0) > byte('0') then
+    local number = tonumber(value)
+    if number then
+      return number
+    end
+  end
+  return exact.tonumber(...)
+end
+
+-- Read-only views ---------------------------------------------------------------------------------
+
+local behind = {} -- the table that each view shows
+local metatable_of = {} -- what getmetatable gives for a view
+
+local function view(contents)
+  local proxy = setmetatable({}, { __index = contents, __newindex = base.refuse_assignment })
+  behind[proxy] = contents
+  return proxy
+end
+
+local STRICT = { __index = base.refuse_missing_global, __newindex = base.refuse_assignment }
+local strict_view = view({ __index = STRICT.__index })
+
+local guarded = merge({}, shared)
+for name, library in pairs(shared) do
+  if type(library) == 'table' then
+    guarded[name] = view(library)
+  end
+end
+
+local function refusing_views(change)
+  return function(...)
+    if behind[(...)] then
+      error('Attempt to modify a readonly table', 0)
+    end
+    return change(...)
+  end
+end
+
+local function seeing_through_views(read)
+  return function(...)
+    local contents = behind[(...)]
+    if contents then
+      return read(contents, select(2, ...))
+    end
+    return read(...)
+  end
+end
+
+guarded.rawset = refusing_views(rawset)
+guarded.rawget = seeing_through_views(rawget)
+guarded.next = seeing_through_views(next)
+guarded.table = view(merge({}, shared.table, {
+  insert = refusing_views(exact.insert),
+  foreach = seeing_through_views(table.foreach),
+}))
+
+function guarded.pairs(...)
+  if behind[(...)] then
+    return guarded.next, (...), nil
+  end
+  return pairs(...)
+end
+
+local json_array_metatable = { __is_cjson_array = true }
+local string_metatable = getmetatable('')
+local shown_for = {
+  [json_array_metatable] = view(json_array_metatable),
+  [string_metatable] = view({ __index = guarded.string }),
+}
+
+guarded.setmetatable = refusing_views(function(...)
+  local object, metatable = ...
+  if metatable == shown_for[json_array_metatable] then
+    return setmetatable(object, json_array_metatable)
+  end
+  return setmetatable(...)
+end)
+
+function guarded.getmetatable(...)
+  if behind[(...)] then
+    return metatable_of[(...)]
+  elseif select('#', ...) == 0 then
+    return getmetatable()
+  end
+  local metatable = getmetatable((...))
+  return shown_for[metatable] or metatable
+end
+
+-- The globals -------------------------------------------------------------------------------------
+
+local function strict(globals)
+  return setmetatable(globals, STRICT)
+end
+
+local function environment_showing(globals)
+  return setmetatable({ [HELPERS] = helpers }, { __index = globals, __newindex = STRICT.__newindex })
+end
+
+local function plain_globals(redis, inputs)
+  return merge({ redis = redis, [HELPERS] = helpers }, shared, inputs)
+end
+
+local function guarded_globals(redis, inputs)
+  local globals = merge({ redis = view(redis) }, guarded, inputs)
+  local environment = environment_showing(globals)
+  globals._G = view(globals)
+  metatable_of[globals._G] = strict_view
+  globals.load, globals.loadstring = base.loaders(environment)
+  return strict(globals), environment
+end
+
+local script_redis = merge({}, native.redis, {
+  breakpoint = function() return false end,
+  debug = function() end,
+  replicate_commands = function() return true end,
+})
+local inputs = { KEYS = {}, ARGV = {} }
+
+local loading_redis = strict(merge(pick(native, 'register_function'), pick(native.redis, [[log
+  LOG_DEBUG LOG_VERBOSE LOG_NOTICE LOG_WARNING REDIS_VERSION REDIS_VERSION_NUM]])))
+local guarded_loading_globals = strict({ redis = view(loading_redis) })
+local plain_function_globals = plain_globals(native.redis)
+local guarded_function_globals = guarded_globals(native.redis)
+
+local exports = { json_array_metatable = json_array_metatable }
+exports.plain_globals = strict(plain_globals(script_redis, inputs))
+exports.guarded_globals, exports.guarded_environment = guarded_globals(script_redis, inputs)
+
+function exports.new_library_environment(needs_guards)
+  if needs_guards then
+    return environment_showing(guarded_loading_globals)
+  end
+  return strict({ redis = loading_redis, [HELPERS] = helpers })
+end
+
+function exports.open_library_environment(environment, needs_guards)
+  if needs_guards then
+    getmetatable(environment).__index = guarded_function_globals
+  else
+    strict(merge(setmetatable(environment, nil), plain_function_globals))
+  end
+end
+
+string_metatable.__index = shared.string
+return exports

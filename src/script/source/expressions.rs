@@ -1,0 +1,199 @@
+//! Follows the grammar of Lua 5.1's expressions, and notes what they do with globals.
+
+use super::Edit;
+use super::builtins::{self, Callee};
+use super::lexer::{Kind, symbol};
+use super::parser::{Parsed, Parser};
+
+/// As much as matters about an expression.
+#[derive(Clone, Copy)]
+pub enum Shape<'a> {
+    Global(&'a [u8]),
+    Local(usize),
+    /// A library's field. Its name is empty if it is computed.
+    Member(&'a [u8], &'a [u8]),
+    /// Any other table's field.
+    Field,
+    Call(Callee),
+    Function(Callee),
+    Other,
+}
+
+impl<'a> Parser<'a> {
+    /// A list of expressions, which has a shape only if there is just one.
+    pub fn expressions(&mut self) -> Parsed<Shape<'a>> {
+        let mut shape = self.expression()?;
+        while self.accept(",")? {
+            self.expression()?;
+            shape = Shape::Other;
+        }
+        Ok(shape)
+    }
+
+    /// Precedence decides neither what is valid nor anything that is noted, so it is ignored.
+    pub fn expression(&mut self) -> Parsed<Shape<'a>> {
+        self.nested(|parser| {
+            let mut is_alone = true;
+            loop {
+                while parser.accept("not")? || parser.accept("-")? || parser.accept("#")? {
+                    is_alone = false;
+                }
+                let shape = parser.operand()?;
+                if !parser.is_at_operator() {
+                    return Ok(if is_alone { shape } else { Shape::Other });
+                }
+                parser.advance()?;
+                is_alone = false;
+            }
+        })
+    }
+
+    fn is_at_operator(&self) -> bool {
+        matches!(self.token.kind, Kind::Symbol(_))
+            && matches!(
+                self.token.text,
+                [b'+' | b'-' | b'*' | b'/' | b'%' | b'^' | b'<' | b'>']
+                    | b".." | b"==" | b"~=" | b"<=" | b">=" | b"and" | b"or"
+            )
+    }
+
+    fn operand(&mut self) -> Parsed<Shape<'a>> {
+        let is_constant = self.is("nil") || self.is("true") || self.is("false");
+        if is_constant || matches!(self.token.kind, Kind::Number | Kind::Text) {
+            self.advance()?;
+        } else if self.is("...") {
+            if !self.function.is_vararg {
+                return Err(self.token.error("cannot use '...' outside a vararg function"));
+            }
+            self.function.uses_dots = true;
+            self.advance()?;
+        } else if self.is("{") {
+            self.table()?;
+        } else if self.accept("function")? {
+            return self.function_body(false, self.token.line).map(Shape::Function);
+        } else {
+            let shape = self.suffixed()?;
+            self.note_use(shape);
+            return Ok(shape);
+        }
+        Ok(Shape::Other)
+    }
+
+    fn table(&mut self) -> Parsed {
+        let line = self.token.line;
+        self.expect("{")?;
+        while !self.is("}") {
+            if self.token.kind == Kind::Name && self.peek()? == Kind::Symbol(symbol(b"=")) {
+                self.advance()?;
+                self.advance()?;
+            } else if self.accept("[")? {
+                self.expression()?;
+                self.expect("]")?;
+                self.expect("=")?;
+            }
+            self.expression()?;
+            if !self.accept(",")? && !self.accept(";")? {
+                break;
+            }
+        }
+        self.close("}", "{", line)
+    }
+
+    pub fn variable(&mut self) -> Parsed<Shape<'a>> {
+        let name = self.name()?;
+        if let Some(index) = self.locals.iter().rposition(|local| local.name == name) {
+            self.locals[index].uses += 1;
+            return Ok(Shape::Local(index));
+        }
+        if builtins::has_traceable_twin(b"", name) {
+            self.twins.push(Edit::insert(self.previous.start, b" \x80."));
+        }
+        Ok(Shape::Global(name))
+    }
+
+    /// A name or a bracketed expression, with any fields and calls that follow.
+    pub fn suffixed(&mut self) -> Parsed<Shape<'a>> {
+        let first = self.token;
+        let mut shape = if first.kind == Kind::Name {
+            self.variable()?
+        } else if self.accept("(")? {
+            self.expression()?;
+            self.close(")", "(", first.line)?;
+            Shape::Other
+        } else {
+            return Err(first.error("unexpected symbol"));
+        };
+        loop {
+            shape = if self.accept(".")? {
+                let name = self.name()?;
+                if matches!(shape, Shape::Global(library) if builtins::has_traceable_twin(library, name))
+                {
+                    let remove = first.text.len();
+                    self.twins.push(Edit { at: first.start, remove, insert: b" \x80" });
+                }
+                self.field(shape, name)
+            } else if self.accept("[")? {
+                self.expression()?;
+                self.expect("]")?;
+                self.field(shape, b"")
+            } else if self.accept(":")? {
+                let callee = builtins::method(self.name()?);
+                self.call(shape, callee)?
+            } else if self.is("(") || self.is("{") || self.token.kind == Kind::Text {
+                self.call(shape, self.callee(shape))?
+            } else {
+                return Ok(shape);
+            };
+        }
+    }
+
+    fn field(&mut self, table: Shape<'a>, name: &'a [u8]) -> Shape<'a> {
+        match table {
+            Shape::Global(library) if builtins::is_library(library) => Shape::Member(library, name),
+            _ => {
+                self.note_use(table);
+                Shape::Field
+            }
+        }
+    }
+
+    fn call(&mut self, target: Shape<'a>, callee: Callee) -> Parsed<Shape<'a>> {
+        self.note_use(target);
+        self.trace_ends += usize::from(callee.ends_traces);
+        let line = self.token.line;
+        if self.is("(") {
+            if line != self.previous.line {
+                return Err(self.token.error("ambiguous syntax (function call x new statement)"));
+            }
+            self.advance()?;
+            if !self.is(")") {
+                self.expressions()?;
+            }
+            self.close(")", "(", line)?;
+        } else if self.is("{") {
+            self.table()?;
+        } else if self.token.kind == Kind::Text {
+            self.advance()?;
+        } else {
+            return Err(self.token.error("function arguments expected"));
+        }
+        Ok(Shape::Call(callee))
+    }
+
+    pub fn callee(&self, shape: Shape<'_>) -> Callee {
+        match shape {
+            Shape::Global(name) => builtins::function(b"", name),
+            Shape::Member(library, name) => builtins::function(library, name),
+            Shape::Local(index) => self.locals[index].callee,
+            Shape::Function(callee) => callee,
+            Shape::Field | Shape::Call(_) | Shape::Other => Callee::default(),
+        }
+    }
+
+    /// Notes that the script gets hold of the value itself.
+    fn note_use(&mut self, shape: Shape<'_>) {
+        if let Shape::Global(name) = shape {
+            self.findings.needs_guards |= builtins::leads_to_shared_table(name);
+        }
+    }
+}

@@ -1,0 +1,424 @@
+//! Follows the grammar of Lua 5.1's statements, and keeps track of which names are local.
+
+use super::builtins::{Callee, Origin};
+use super::expressions::Shape;
+use super::lexer::{Kind, Lexer, Token, symbol};
+use super::{Edit, SyntaxError};
+
+const MAX_NESTING: usize = 200;
+const MAX_LOCALS: usize = 200;
+
+pub type Parsed<T = ()> = Result<T, SyntaxError>;
+
+#[derive(Default)]
+pub struct Findings {
+    pub edits: Vec<Edit>,
+    pub needs_guards: bool,
+    pub gains_from_traces: bool,
+}
+
+pub struct Local<'a> {
+    pub name: &'a [u8],
+    /// What calling its first value would mean.
+    pub callee: Callee,
+    pub uses: usize,
+}
+
+#[derive(Default)]
+pub struct Function {
+    /// Where it is defined; 0 for the chunk itself.
+    line: u32,
+    first_local: usize,
+    loops: usize,
+    pub is_vararg: bool,
+    pub uses_dots: bool,
+}
+
+/// The start of code that may turn out to be fit for a trace.
+#[derive(Clone, Copy)]
+struct Region {
+    trace_ends: usize,
+    twins: usize,
+}
+
+pub struct Parser<'a> {
+    lexer: Lexer<'a>,
+    pub token: Token<'a>,
+    pub previous: Token<'a>,
+    peeked: Option<Token<'a>>,
+    nesting: usize,
+    one_result: bool,
+    pub locals: Vec<Local<'a>>,
+    pub function: Function,
+    pub findings: Findings,
+    /// How many calls so far would end a trace.
+    pub trace_ends: usize,
+    /// Edits that swap a builtin for its traceable twin: those still in doubt, and those chosen.
+    pub twins: Vec<Edit>,
+    chosen_twins: Vec<Edit>,
+}
+
+pub fn parse(source: &[u8], one_result: bool) -> Parsed<Findings> {
+    let mut lexer = Lexer::new(source);
+    let token = lexer.next()?;
+    let mut parser = Parser {
+        lexer,
+        token,
+        previous: token,
+        peeked: None,
+        nesting: 0,
+        one_result,
+        locals: Vec::new(),
+        function: Function { is_vararg: true, ..Function::default() },
+        findings: Findings::default(),
+        trace_ends: 0,
+        twins: Vec::new(),
+        chosen_twins: Vec::new(),
+    };
+    parser.statements()?;
+    if parser.token.kind != Kind::End {
+        return Err(parser.expected("<eof>"));
+    }
+    let mut findings = parser.findings;
+    findings.edits.append(&mut parser.lexer.edits);
+    if findings.gains_from_traces && !findings.needs_guards {
+        findings.edits.append(&mut parser.chosen_twins);
+    }
+    Ok(findings)
+}
+
+/// Tokens.
+impl<'a> Parser<'a> {
+    pub fn advance(&mut self) -> Parsed {
+        self.previous = self.token;
+        self.token = self.peeked.take().map_or_else(|| self.lexer.next(), Ok)?;
+        Ok(())
+    }
+
+    /// The kind of the token after this one.
+    pub fn peek(&mut self) -> Parsed<Kind> {
+        let next = self.peeked.map_or_else(|| self.lexer.next(), Ok)?;
+        Ok(self.peeked.insert(next).kind)
+    }
+
+    #[inline(always)]
+    pub fn is(&self, text: &str) -> bool {
+        self.token.kind == Kind::Symbol(symbol(text.as_bytes()))
+    }
+
+    #[inline(always)]
+    pub fn accept(&mut self, text: &str) -> Parsed<bool> {
+        if self.is(text) { self.advance().map(|()| true) } else { Ok(false) }
+    }
+
+    #[inline(always)]
+    pub fn expect(&mut self, text: &str) -> Parsed {
+        if self.is(text) { self.advance() } else { Err(self.expected(text)) }
+    }
+
+    fn expected(&self, text: &str) -> SyntaxError {
+        self.token.error(&format!("'{text}' expected"))
+    }
+
+    pub fn close(&mut self, closer: &str, opener: &str, line: u32) -> Parsed {
+        if self.is(closer) || line == self.token.line {
+            return self.expect(closer);
+        }
+        Err(self.token.error(&format!("'{closer}' expected (to close '{opener}' at line {line})")))
+    }
+
+    pub fn name(&mut self) -> Parsed<&'a [u8]> {
+        if self.token.kind != Kind::Name {
+            return Err(self.expected("<name>"));
+        }
+        self.advance()?;
+        Ok(self.previous.text)
+    }
+
+    pub fn nested<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
+        self.nesting += 1;
+        if self.nesting >= MAX_NESTING {
+            let message = b"chunk has too many syntax levels".to_vec();
+            return Err(SyntaxError { line: self.token.line, message });
+        }
+        let parsed = parse(self);
+        self.nesting -= 1;
+        parsed
+    }
+}
+
+/// Scopes.
+impl<'a> Parser<'a> {
+    fn declare(&mut self, name: &'a [u8], callee: Callee) -> Parsed {
+        if self.locals.len() - self.function.first_local >= MAX_LOCALS {
+            let function = match self.function.line {
+                0 => "main function".to_owned(),
+                line => format!("function at line {line}"),
+            };
+            let message = format!("{function} has more than {MAX_LOCALS} local variables").into();
+            return Err(SyntaxError { line: self.token.line, message });
+        }
+        self.locals.push(Local { name, callee, uses: 0 });
+        Ok(())
+    }
+
+    fn scope<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
+        let outer = self.locals.len();
+        let parsed = parse(self);
+        self.locals.truncate(outer);
+        parsed
+    }
+
+    fn start_region(&self) -> Region {
+        Region { trace_ends: self.trace_ends, twins: self.twins.len() }
+    }
+
+    /// Whether a trace could run through the region.
+    fn end_region(&mut self, region: Region) -> bool {
+        let is_traceable = region.trace_ends == self.trace_ends;
+        let twins = self.twins.drain(region.twins..);
+        self.chosen_twins.extend(twins.filter(|_| is_traceable));
+        is_traceable
+    }
+
+    /// Parses a function from its parameters to its `end`.
+    pub fn function_body(&mut self, is_method: bool, line: u32) -> Parsed<Callee> {
+        let inner = Function { line, first_local: self.locals.len(), ..Function::default() };
+        let outer = std::mem::replace(&mut self.function, inner);
+        let region = self.start_region();
+        self.scope(|parser| {
+            parser.parameters(is_method)?;
+            let (body_start, last_parameter) = (parser.previous.end(), parser.locals.len());
+            parser.statements()?;
+            if parser.function.is_vararg && parser.locals[last_parameter - 1].uses > 0 {
+                let declaration: &[u8] = match parser.function.uses_dots {
+                    true => b"local arg;",
+                    false => b"local arg={n=\x80.select('#',...),...};",
+                };
+                parser.findings.edits.push(Edit::insert(body_start, declaration));
+            }
+            parser.close("end", "function", line)
+        })?;
+        self.function = outer;
+        Ok(Callee { origin: Origin::Script, ends_traces: !self.end_region(region) })
+    }
+
+    fn parameters(&mut self, is_method: bool) -> Parsed {
+        self.expect("(")?;
+        if is_method {
+            self.declare(b"self", Callee::default())?;
+        }
+        let mut has_more = !self.is(")");
+        while has_more {
+            self.function.is_vararg = self.accept("...")?;
+            let name = match self.token.kind {
+                _ if self.function.is_vararg => b"arg",
+                Kind::Name => self.name()?,
+                _ => return Err(self.token.error("<name> or '...' expected")),
+            };
+            self.declare(name, Callee::default())?;
+            has_more = !self.function.is_vararg && self.accept(",")?;
+        }
+        self.expect(")")
+    }
+}
+
+/// Statements.
+impl Parser<'_> {
+    fn is_at_block_end(&self) -> bool {
+        let is_keyword = self.is("end") || self.is("else") || self.is("elseif") || self.is("until");
+        is_keyword || self.token.kind == Kind::End
+    }
+
+    fn block(&mut self) -> Parsed {
+        self.scope(Self::statements)
+    }
+
+    fn statements(&mut self) -> Parsed {
+        self.nested(|parser| {
+            let mut was_last = false;
+            while !was_last && !parser.is_at_block_end() {
+                was_last = parser.is("return") || parser.is("break");
+                parser.statement()?;
+                parser.accept(";")?;
+            }
+            Ok(())
+        })
+    }
+
+    fn statement(&mut self) -> Parsed {
+        let line = self.token.line;
+        if self.accept("local")? {
+            self.local()
+        } else if self.accept("if")? {
+            self.conditional(line)
+        } else if self.accept("return")? {
+            self.results()
+        } else if self.is("for") || self.is("while") || self.is("repeat") {
+            let region = self.start_region();
+            self.scope(|parser| parser.any_loop(line))?;
+            self.findings.gains_from_traces |= self.end_region(region);
+            Ok(())
+        } else if self.accept("do")? {
+            self.block()?;
+            self.close("end", "do", line)
+        } else if self.accept("function")? {
+            self.named_function(line)
+        } else if self.accept("break")? {
+            if self.function.loops > 0 { Ok(()) } else { Err(self.token.error("no loop to break")) }
+        } else {
+            self.assignment_or_call()
+        }
+    }
+
+    fn conditional(&mut self, line: u32) -> Parsed {
+        loop {
+            self.expression()?;
+            self.expect("then")?;
+            self.block()?;
+            if !self.accept("elseif")? {
+                break;
+            }
+        }
+        if self.accept("else")? {
+            self.block()?;
+        }
+        self.close("end", "if", line)
+    }
+
+    fn any_loop(&mut self, line: u32) -> Parsed {
+        if self.accept("repeat")? {
+            self.loop_body()?;
+            self.close("until", "repeat", line)?;
+            return self.expression().map(drop);
+        }
+        let opener = if self.accept("while")? {
+            self.expression()?;
+            "while"
+        } else {
+            self.for_header()?;
+            "for"
+        };
+        self.expect("do")?;
+        self.loop_body()?;
+        self.close("end", opener, line)
+    }
+
+    fn loop_body(&mut self) -> Parsed {
+        self.function.loops += 1;
+        self.statements()?;
+        self.function.loops -= 1;
+        Ok(())
+    }
+
+    fn for_header(&mut self) -> Parsed {
+        self.expect("for")?;
+        let mut names = vec![self.name()?];
+        if self.accept("=")? {
+            self.expression()?;
+            self.expect(",")?;
+            self.expression()?;
+            if self.accept(",")? {
+                self.expression()?;
+            }
+        } else if self.is(",") || self.is("in") {
+            while self.accept(",")? {
+                names.push(self.name()?);
+            }
+            self.expect("in")?;
+            self.expressions()?;
+        } else {
+            return Err(self.token.error("'=' or 'in' expected"));
+        }
+        names.into_iter().try_for_each(|name| self.declare(name, Callee::default()))
+    }
+
+    fn local(&mut self) -> Parsed {
+        if self.accept("function")? {
+            let name = self.name()?;
+            let index = self.locals.len();
+            self.declare(name, Callee { origin: Origin::Script, ends_traces: false })?;
+            let callee = self.function_body(false, self.token.line)?;
+            self.locals[index].callee = callee;
+            self.findings.gains_from_traces |= self.locals[index].uses > 0 && !callee.ends_traces;
+            return Ok(());
+        }
+        let mut names = smallvec::SmallVec::<[_; 4]>::new();
+        while names.is_empty() || self.accept(",")? {
+            names.push((self.name()?, Callee::default()));
+        }
+        let mut values = 0;
+        while self.accept(if values == 0 { "=" } else { "," })? {
+            let region = self.start_region();
+            let shape = self.expression()?;
+            if matches!(shape, Shape::Global(_) | Shape::Member(..)) {
+                // An alias such as `local max = math.max` is usually made for a loop.
+                self.end_region(region);
+            }
+            if let Some((_, callee)) = names.get_mut(values) {
+                *callee = self.callee(shape);
+            }
+            values += 1;
+        }
+        names.into_iter().try_for_each(|(name, callee)| self.declare(name, callee))
+    }
+
+    fn named_function(&mut self, line: u32) -> Parsed {
+        let root = self.variable()?;
+        self.note_assignment(root);
+        while self.accept(".")? {
+            self.name()?;
+        }
+        let is_method = self.accept(":")?;
+        if is_method {
+            self.name()?;
+        }
+        self.function_body(is_method, line).map(drop)
+    }
+
+    fn assignment_or_call(&mut self) -> Parsed {
+        let mut target = self.suffixed()?;
+        if let Shape::Call(_) = target {
+            return Ok(());
+        }
+        loop {
+            if matches!(target, Shape::Call(_) | Shape::Other) {
+                return Err(self.token.error("syntax error"));
+            }
+            self.note_assignment(target);
+            if !self.accept(",")? {
+                break;
+            }
+            target = self.suffixed()?;
+        }
+        self.expect("=")?;
+        self.expressions().map(drop)
+    }
+
+    fn note_assignment(&mut self, target: Shape<'_>) {
+        match target {
+            Shape::Global(_) | Shape::Member(..) => self.findings.needs_guards = true,
+            Shape::Local(index) => self.locals[index].callee.origin = Origin::Unknown,
+            _ => {}
+        }
+    }
+
+    /// In Lua 5.1 a tail call to a builtin keeps the caller's frame, and so its line number.
+    fn results(&mut self) -> Parsed {
+        if self.is_at_block_end() || self.is(";") {
+            return Ok(());
+        }
+        let start = self.token.start;
+        let Shape::Call(callee) = self.expressions()? else { return Ok(()) };
+        let opening: &[u8] = match callee.origin {
+            Origin::Script => return Ok(()),
+            _ if self.one_result && self.function.line == 0 => b"(",
+            Origin::SimpleBuiltin => b"(",
+            Origin::Builtin => b" \x80.select(1,",
+            Origin::Unknown => return Ok(()),
+        };
+        let edits = [Edit::insert(start, opening), Edit::insert(self.previous.end(), b")")];
+        self.findings.edits.extend(edits);
+        Ok(())
+    }
+}
