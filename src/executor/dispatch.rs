@@ -96,6 +96,9 @@ impl Executor {
         let wait = self.state.settle(command, result, savepoint, start, reply);
         self.state.tick();
         self.state.stats.commands[command.id].nanos += self.state.clock.saturating_sub(started);
+        if let Some((ran, outcome)) = self.untimed_run.take() {
+            ran.program().stats.record(outcome, self.state.clock.saturating_sub(started));
+        }
         wait
     }
 

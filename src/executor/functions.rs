@@ -39,7 +39,8 @@ impl Executor {
     pub fn load_library(&mut self, source: &[u8], replace: bool) -> Result<String, LoadError> {
         let name = Vm::library_name(source)?;
         self.state.catalog.check_library_name(&name, replace)?;
-        let limits = Limits { late_after_ms: 0, timeout_ms: LOAD_TIMEOUT_MS, ..self.state.script_limits() };
+        let limits =
+            Limits { late_after_ms: 0, timeout_ms: LOAD_TIMEOUT_MS, ..self.state.script_limits() };
         let library = self.vm.load_library(source, &limits)?;
         self.state.catalog.add_library(library, replace)?;
         self.state.publish_library_counts();
@@ -67,7 +68,12 @@ fn fcall<const READ_ONLY: bool>(
     executor.run_script(Runnable::Function(library, index), READ_ONLY, session, args, keys, reply)
 }
 
-fn load(executor: &mut Executor, _: &mut Session, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+fn load(
+    executor: &mut Executor,
+    _: &mut Session,
+    args: Args<'_>,
+    reply: &mut Reply,
+) -> CommandResult {
     let last = args.len() - 1;
     if let Some(unknown) = (2..last).find(|&at| !args.is(at, "REPLACE")) {
         return Err(CommandError::join(&[b"ERR Unknown option given: ", args[unknown]]));
@@ -108,12 +114,16 @@ fn list(state: &mut State, _: &mut Session, args: Args<'_>, reply: &mut Reply) -
     while let Some(word) = options.keyword() {
         match &word[..] {
             b"WITHCODE" if !with_code => with_code = true,
-            b"LIBRARYNAME" if pattern.is_none() => pattern = Some(options.value().or(Err(NO_PATTERN))?),
+            b"LIBRARYNAME" if pattern.is_none() => {
+                pattern = Some(options.value().or(Err(NO_PATTERN))?)
+            }
             _ => return Err(CommandError::join(&[b"ERR Unknown argument ", options.last()])),
         }
     }
     let mut libraries: Vec<_> = state.catalog.libraries().collect();
-    libraries.retain(|library| glob::matches_ignoring_case(pattern.unwrap_or(b"*"), library.name.as_bytes()));
+    libraries.retain(|library| {
+        glob::matches_ignoring_case(pattern.unwrap_or(b"*"), library.name.as_bytes())
+    });
     reply.array(libraries.len());
     libraries.iter().for_each(|library| describe(library, with_code, reply));
     Ok(())
@@ -121,7 +131,9 @@ fn list(state: &mut State, _: &mut Session, args: Args<'_>, reply: &mut Reply) -
 
 fn describe(library: &Library, with_code: bool, reply: &mut Reply) {
     reply.map(3 + usize::from(with_code));
-    ["library_name", &library.name, "engine", "LUA", "functions"].iter().for_each(|word| reply.bulk(word));
+    ["library_name", &library.name, "engine", "LUA", "functions"]
+        .iter()
+        .for_each(|word| reply.bulk(word));
     reply.array(library.functions.len());
     for function in &library.functions {
         reply.map(3);

@@ -18,6 +18,7 @@ impl Executor {
             return BUSY_PAUSE;
         }
         self.state.close_idle_clients();
+        self.free_dropped_scripts();
         IDLE_PAUSE
     }
 }

@@ -5,9 +5,11 @@ mod blocking;
 mod conflicts;
 mod connection;
 mod dispatch;
+mod functions;
 mod housekeeping;
 mod peer;
 mod pubsub;
+mod script_host;
 mod scripting;
 mod session;
 mod shared;
@@ -25,6 +27,7 @@ pub use shared::{Busy, Shared, Shutdown};
 pub use state::State;
 
 use crate::config::Config;
+use crate::script::{Outcome, Vm};
 
 /// The version of Redis whose behaviour is followed.
 pub const REDIS_VERSION: &str = "8.8.0";
@@ -32,10 +35,15 @@ pub const REDIS_VERSION: &str = "8.8.0";
 pub struct Executor {
     /// Everything that a script can reach.
     pub state: State,
+    vm: Vm,
+    /// The script that has just run. Dispatch reads the clock anyway, so it records the time.
+    untimed_run: Option<(script_host::Runnable, Outcome)>,
 }
 
 impl Executor {
     pub fn new(config: Config, shared: Arc<Shared>) -> Self {
-        Self { state: State::new(config, shared) }
+        let mut vm = Vm::new();
+        shared.scripts.interrupter.get_or_init(|| vm.interrupter());
+        Self { state: State::new(config, shared), vm, untimed_run: None }
     }
 }

@@ -73,11 +73,14 @@ impl Executor {
         reply: &mut Reply,
     ) -> CommandResult {
         let (state, program) = (&mut self.state, runnable.program());
-        let is_short_of_memory = state.tx.frees_at_once && !program.flags.contains(Flags::ALLOW_OOM);
+        let is_short_of_memory =
+            state.tx.frees_at_once && !program.flags.contains(Flags::ALLOW_OOM);
         // A script that declares that it writes is refused before it starts.
         if !program.flags.intersects(Flags::UNDECLARED | Flags::NO_WRITES) {
             if read_only {
-                return Err(CommandError::Fixed("ERR Can not execute a script with write flag using *_ro command."));
+                return Err(CommandError::Fixed(
+                    "ERR Can not execute a script with write flag using *_ro command.",
+                ));
             }
             if is_short_of_memory {
                 return Err(CommandError::OUT_OF_MEMORY);
@@ -102,7 +105,9 @@ impl Executor {
         state.tx.select(db);
         let rolls_back = match outcome {
             Outcome::Returned => false,
-            Outcome::Failed => program.flags.contains(Flags::ROLLBACK) || state.config.rollback_on_error,
+            Outcome::Failed => {
+                program.flags.contains(Flags::ROLLBACK) || state.config.rollback_on_error
+            }
             Outcome::Stopped(reason) => {
                 tracing::warn!("Script {} was stopped ({reason:?}) and rolled back", program.label);
                 true
@@ -215,7 +220,9 @@ impl Host for ScriptHost<'_> {
 
     fn late(&mut self) {
         let (name, is_function) = (&self.program.label, self.program.is_function());
-        tracing::warn!("Script {name} has run for longer than busy-reply-threshold; other clients now get BUSY");
+        tracing::warn!(
+            "Script {name} has run for longer than busy-reply-threshold; other clients now get BUSY"
+        );
         *self.state.shared.scripts.late_function.lock() = is_function.then(|| LateFunction {
             name: name.clone(),
             command: self.request.iter().map(|arg| arg.to_vec()).collect(),
@@ -225,7 +232,8 @@ impl Host for ScriptHost<'_> {
     }
 
     fn check_command(&mut self, args: &[&[u8]]) -> Result<(), &'static str> {
-        let command = table().find(Args(args)).ok_or("Invalid command passed to redis.acl_check_cmd()")?;
+        let command =
+            table().find(Args(args)).ok_or("Invalid command passed to redis.acl_check_cmd()")?;
         let is_complete = command.spec.accepts(args.len());
         is_complete.then_some(()).ok_or("Wrong number of args for redis.acl_check_cmd()")
     }

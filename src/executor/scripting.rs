@@ -3,7 +3,7 @@
 use std::cmp::Reverse;
 use std::sync::Arc;
 
-use super::script_host::{Runnable, kill, key_count};
+use super::script_host::{Runnable, key_count, kill};
 use super::table::{Handler, Row};
 use super::{Busy, Executor, Session, State};
 use crate::commands::{Args, CommandError, CommandResult, Flags, Keys, flags::*};
@@ -59,7 +59,11 @@ impl Executor {
     }
 
     fn find_or_compile(&mut self, source: &[u8]) -> Result<Arc<Script>, LoadError> {
-        self.state.catalog.script_by_source(source).cloned().map_or_else(|| self.vm.compile(source), Ok)
+        self.state
+            .catalog
+            .script_by_source(source)
+            .cloned()
+            .map_or_else(|| self.vm.compile(source), Ok)
     }
 }
 
@@ -87,7 +91,8 @@ fn evalsha<const READ_ONLY: bool>(
     args: Args<'_>,
     reply: &mut Reply,
 ) -> CommandResult {
-    const NO_SUCH_SCRIPT: CommandError = CommandError::Fixed("NOSCRIPT No matching script. Please use EVAL.");
+    const NO_SUCH_SCRIPT: CommandError =
+        CommandError::Fixed("NOSCRIPT No matching script. Please use EVAL.");
     if args[1].len() != size_of::<Sha>() {
         return Err(NO_SUCH_SCRIPT);
     }
@@ -96,7 +101,12 @@ fn evalsha<const READ_ONLY: bool>(
     executor.run_script(Runnable::Script(script), READ_ONLY, session, args, keys, reply)
 }
 
-fn load(executor: &mut Executor, _: &mut Session, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+fn load(
+    executor: &mut Executor,
+    _: &mut Session,
+    args: Args<'_>,
+    reply: &mut Reply,
+) -> CommandResult {
     let (script, is_new) = executor.store_script(args[2])?;
     if is_new {
         record_change(&mut executor.state, &[b"SCRIPT", b"LOAD", args[2]])?;

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
+use super::script_host::ScriptControl;
 use super::state::read_clock;
 use super::{Endpoints, Peer, Session};
 use crate::commands::CommandError;
@@ -62,6 +63,7 @@ pub struct Shared {
     pub config: RwLock<Config>,
     pub clients: Mutex<BTreeMap<u64, Arc<Peer>>>,
     pub traffic: Traffic,
+    pub(super) scripts: ScriptControl,
     last_client_id: AtomicU64,
     busy: watch::Sender<Option<Busy>>,
     shutdown: watch::Sender<Option<Shutdown>>,
@@ -75,6 +77,7 @@ impl Shared {
             config: RwLock::new(config),
             clients: Mutex::default(),
             traffic: Traffic::default(),
+            scripts: ScriptControl::default(),
             last_client_id: AtomicU64::new(0),
             busy: watch::Sender::new(None),
             shutdown: watch::Sender::new(None),
@@ -112,6 +115,7 @@ impl Shared {
 
     /// Asks the server to stop. The first request counts.
     pub fn request_shutdown(&self, how: Shutdown) {
+        self.scripts.shut_down();
         self.shutdown.send_modify(|request| _ = request.get_or_insert(how));
     }
 

@@ -11,10 +11,12 @@ use super::{Busy, Shared};
 use crate::commands::CommandError;
 use crate::config::Config;
 use crate::memory;
+use crate::script::{Catalog, CatalogMark};
 use crate::store::{Savepoint, Tx};
 
 pub struct State {
     pub tx: Tx,
+    pub catalog: Catalog,
     pub shared: Arc<Shared>,
     /// The error that every write gets for now, as on a replica or with a full disk.
     pub write_refusal: Option<CommandError>,
@@ -35,6 +37,7 @@ pub struct State {
 pub struct UnitSavepoint {
     tx: Savepoint,
     held_messages: usize,
+    catalog: CatalogMark,
 }
 
 #[inline]
@@ -47,6 +50,7 @@ impl State {
     pub(super) fn new(config: Config, shared: Arc<Shared>) -> Self {
         let mut state = Self {
             tx: Tx::new(config.databases, fastrand::u64(..)),
+            catalog: Catalog::default(),
             shared,
             write_refusal: None,
             config: config.clone(),
@@ -91,13 +95,21 @@ impl State {
 
     #[inline]
     pub fn savepoint(&self) -> UnitSavepoint {
-        UnitSavepoint { tx: self.tx.savepoint(), held_messages: self.pubsub.held_count() }
+        UnitSavepoint {
+            tx: self.tx.savepoint(),
+            held_messages: self.pubsub.held_count(),
+            catalog: self.catalog.mark(),
+        }
     }
 
     /// Undoes the changes and drops the messages since `savepoint`.
     pub fn roll_back_to(&mut self, savepoint: UnitSavepoint) {
         self.tx.roll_back_to(savepoint.tx);
         self.pubsub.drop_held_after(savepoint.held_messages);
+        if savepoint.catalog != self.catalog.mark() {
+            self.catalog.roll_back(savepoint.catalog);
+            self.publish_library_counts();
+        }
     }
 
     /// Ends the unit, then serves the clients that were waiting for what it did.
@@ -119,6 +131,7 @@ impl State {
         if self.tx.has_changes() {
             self.tx.commit(|key| self.blocked.note_change(key));
         }
+        self.catalog.commit();
         if self.pubsub.held_count() > 0 {
             self.pubsub.deliver_held(self.config.client_output_buffer_limit.pubsub);
         }

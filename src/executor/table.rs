@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use hashbrown::HashTable;
 
 use super::{Executor, Session, Shared, State};
-use super::{admin, conflicts, connection, pubsub, scripting, transactions};
+use super::{admin, conflicts, connection, functions, pubsub, scripting, transactions};
 use crate::commands::{self, Args, Command, CommandError, CommandResult, DataHandler, Spec};
 use crate::resp::Reply;
 
@@ -28,6 +28,7 @@ const FAMILIES: &[(&str, &[Row])] = &[
     ("transactions", transactions::COMMANDS),
     ("transactions", conflicts::COMMANDS),
     ("scripting", scripting::COMMANDS),
+    ("scripting", functions::COMMANDS),
     ("pubsub", pubsub::COMMANDS),
     ("server", admin::config::COMMANDS),
     ("server", admin::info::COMMANDS),

@@ -67,7 +67,9 @@ fn call(stack: &mut Stack<'_>, raises: bool) -> usize {
     if context.reports_lines.get() {
         report_line(stack);
     }
-    if let Err(problem) = with_command(stack, |args| context.with_host(|host| host.call(args, &mut reply))) {
+    if let Err(problem) =
+        with_command(stack, |args| context.with_host(|host| host.call(args, &mut reply)))
+    {
         reply.error(problem);
     }
     if reply.overflowed() {
@@ -117,7 +119,9 @@ fn with_command<T>(stack: &Stack<'_>, run: impl FnOnce(&[&[u8]]) -> T) -> Result
         let value = stack.get(at);
         *arg = match value.as_text() {
             Some(text) => text,
-            None => spell(value.as_number().ok_or(BAD_ARGUMENT)?, digits.next().ok_or(BAD_ARGUMENT)?),
+            None => {
+                spell(value.as_number().ok_or(BAD_ARGUMENT)?, digits.next().ok_or(BAD_ARGUMENT)?)
+            }
         };
     }
     if args.is_empty() { Err(NO_ARGUMENTS) } else { Ok(run(args)) }
@@ -143,7 +147,9 @@ fn error_reply(stack: &mut Stack<'_>) -> usize {
     let text = only_text(stack).map_or(BAD_REPLY_ARGUMENT, until_nul);
     let text = text.strip_prefix(b"-").unwrap_or(text);
     let text = match memchr::memchr(b' ', text).map(|space| text.split_at(space + 1)) {
-        Some((_, message)) if trim_line_breaks(message).len() == message.len() => Cow::Borrowed(text),
+        Some((_, message)) if trim_line_breaks(message).len() == message.len() => {
+            Cow::Borrowed(text)
+        }
         Some((code, message)) => [code, trim_line_breaks(message)].concat().into(),
         None => [b"ERR ", trim_line_breaks(text)].concat().into(),
     };
@@ -215,14 +221,18 @@ fn setresp(stack: &mut Stack<'_>) -> usize {
 
 fn set_repl(stack: &mut Stack<'_>) -> usize {
     let targets @ 0..=3 = only_integer(stack, "set_repl") else {
-        raise(stack, "Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.");
+        raise(
+            stack,
+            "Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.",
+        );
     };
     stack.context.with_host(|host| host.set_propagation(targets & 1 != 0, targets & 2 != 0));
     0
 }
 
 fn acl_check_cmd(stack: &mut Stack<'_>) -> usize {
-    let checked = with_command(stack, |args| stack.context.with_host(|host| host.check_command(args)));
+    let checked =
+        with_command(stack, |args| stack.context.with_host(|host| host.check_command(args)));
     if let Err(problem) | Ok(Some(Err(problem))) = checked {
         raise(stack, problem.trim_start_matches("ERR "));
     }

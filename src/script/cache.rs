@@ -74,7 +74,8 @@ impl Cache {
     }
 
     fn remove(&mut self, sha: &Sha) -> Option<Tenure> {
-        let found = self.by_sha.find_entry(self.hasher.hash_one(sha), |(script, _)| script.sha == *sha);
+        let found =
+            self.by_sha.find_entry(self.hasher.hash_one(sha), |(script, _)| script.sha == *sha);
         let ((script, tenure), _) = found.ok()?.remove();
         let hash = self.hasher.hash_one(&*script.source);
         self.by_source.find_entry(hash, |other| other.sha == *sha).ok()?.remove();

@@ -43,7 +43,9 @@ fn push_compound(
                 stack.set_item(array, index as i32);
             }
         }
-        Token::Status(span) => push_wrapped(stack, &names.ok, |stack| stack.push_text(reply.text(span))),
+        Token::Status(span) => {
+            push_wrapped(stack, &names.ok, |stack| stack.push_text(reply.text(span)))
+        }
         Token::Error(span) => push_error(stack, reply.text(span)),
         Token::Map(len) | Token::Set(len) => {
             let is_map = matches!(token, Token::Map(_));
@@ -51,12 +53,18 @@ fn push_compound(
                 let table = stack.push_table(0, len);
                 for _ in 0..len {
                     push_next(stack, reply, tokens);
-                    if is_map { push_next(stack, reply, tokens) } else { stack.push_bool(true) }
+                    if is_map {
+                        push_next(stack, reply, tokens)
+                    } else {
+                        stack.push_bool(true)
+                    }
                     stack.set_pair(table);
                 }
             });
         }
-        Token::Double(value) => push_wrapped(stack, &names.double, |stack| stack.push_number(value)),
+        Token::Double(value) => {
+            push_wrapped(stack, &names.double, |stack| stack.push_number(value))
+        }
         Token::BigNumber(span) => {
             push_wrapped(stack, &names.big_number, |stack| stack.push_text(reply.text(span)));
         }
@@ -121,7 +129,11 @@ struct Path<'a> {
 impl<'a> Writer<'a> {
     #[inline]
     fn check(&self) -> Result<(), &'static str> {
-        if self.stack.context.must_stop() || self.reply.overflowed() { Err(TOO_LARGE) } else { Ok(()) }
+        if self.stack.context.must_stop() || self.reply.overflowed() {
+            Err(TOO_LARGE)
+        } else {
+            Ok(())
+        }
     }
 
     #[inline(always)]
@@ -147,7 +159,10 @@ impl<'a> Writer<'a> {
         if depth > MAX_DEPTH || self.stack.context.is_too_deep() {
             return Err(TOO_DEEP);
         }
-        let path = Path { depth, landmark: if depth.is_power_of_two() { Some(table) } else { outer.landmark } };
+        let path = Path {
+            depth,
+            landmark: if depth.is_power_of_two() { Some(table) } else { outer.landmark },
+        };
         if table.may_have_fields() && self.typed(table, path)? {
             return Ok(());
         }

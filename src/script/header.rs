@@ -77,7 +77,8 @@ pub fn of_library(source: &[u8]) -> Result<(String, &[u8]), LoadError> {
     let words = words.ok_or(LoadError::new("Invalid library metadata"))?;
     let mut name = None;
     for option in &words[1..] {
-        let value = option.split_at_checked(5).filter(|(key, _)| key.eq_ignore_ascii_case(b"name="));
+        let value =
+            option.split_at_checked(5).filter(|(key, _)| key.eq_ignore_ascii_case(b"name="));
         let Some((_, value)) = value else {
             return Err(LoadError::naming("Invalid metadata value given: ", option, ""));
         };

@@ -60,8 +60,8 @@ fn register(stack: &mut Stack<'_>) -> Result<(), &'static str> {
 }
 
 fn positional_arguments(stack: &mut Stack<'_>) -> Result<Registration, &'static str> {
-    let name =
-        text_of(stack.get(0)).ok_or("first argument to redis.register_function must be a string")?;
+    let name = text_of(stack.get(0))
+        .ok_or("first argument to redis.register_function must be a string")?;
     if !stack.get(1).is_function() {
         return Err("second argument to redis.register_function must be a function");
     }
@@ -81,16 +81,20 @@ fn named_arguments(stack: &mut Stack<'_>) -> Result<Registration, &'static str> 
             .ok_or("named argument key given to redis.register_function is not a string")?;
         match &key.to_ascii_lowercase()[..] {
             b"function_name" => {
-                let wrong = "function_name argument given to redis.register_function must be a string";
+                let wrong =
+                    "function_name argument given to redis.register_function must be a string";
                 given.name = Some(text_of(value).ok_or(wrong)?);
             }
             b"description" => {
-                let wrong = "description argument given to redis.register_function must be a string";
+                let wrong =
+                    "description argument given to redis.register_function must be a string";
                 given.description = Some(text_of(value).ok_or(wrong)?);
             }
             b"callback" if value.is_function() => stack.push(value),
             b"callback" => {
-                return Err("callback argument given to redis.register_function must be a function");
+                return Err(
+                    "callback argument given to redis.register_function must be a function",
+                );
             }
             b"flags" => given.flags = flags_of(value)?,
             _ => return Err("unknown argument given to redis.register_function"),

@@ -109,8 +109,9 @@ pub fn parse_prefix(text: &[u8]) -> Option<(f64, usize)> {
 }
 
 fn parse_unsigned(text: &[u8]) -> Option<(f64, usize)> {
-    let starts_with =
-        |word: &str| text.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word.as_bytes()));
+    let starts_with = |word: &str| {
+        text.get(..word.len()).is_some_and(|start| start.eq_ignore_ascii_case(word.as_bytes()))
+    };
     let words = [("infinity", f64::INFINITY), ("inf", f64::INFINITY), ("nan", f64::NAN)];
     if let Some((word, value)) = words.into_iter().find(|(word, _)| starts_with(word)) {
         return Some((value, word.len()));
@@ -119,7 +120,8 @@ fn parse_unsigned(text: &[u8]) -> Option<(f64, usize)> {
         && let Some((used, has_exponent)) = measure(&text[2..], u8::is_ascii_hexdigit, b'p')
     {
         let spelled = String::from_utf8_lossy(&text[..2 + used]);
-        let value: Double = format!("{spelled}{}", if has_exponent { "" } else { "p0" }).parse().ok()?;
+        let value: Double =
+            format!("{spelled}{}", if has_exponent { "" } else { "p0" }).parse().ok()?;
         return Some((f64::from_bits(value.to_bits() as u64), 2 + used));
     }
     let (used, _) = measure(text, u8::is_ascii_digit, b'e')?;
@@ -270,7 +272,7 @@ mod tests {
         for _ in 0..20_000 {
             let scale = POWERS_OF_TEN[rng.usize(..19)];
             let bits = rng.u32(..54);
- let whole = if rng.bool() { rng.u64(..1 << bits) } else { 10u64.pow(rng.u32(..16)) };
+            let whole = if rng.bool() { rng.u64(..1 << bits) } else { 10u64.pow(rng.u32(..16)) };
             let nudged = (whole as f64 / scale).to_bits().saturating_add_signed(rng.i64(-2..3));
             let (value, decimals) = (f64::from_bits(nudged), rng.usize(..15));
 

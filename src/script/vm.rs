@@ -307,7 +307,10 @@ fn load(stack: &mut Stack<'_>, code: &[u8], chunk: &CStr, lead: &str) -> Result<
         stack.pop(1);
         let placed = text.split_once(':').and_then(|(_, rest)| rest.split_once(": "));
         let (line, message) = placed.unwrap_or(("", &text));
-        return Err(refuse(SyntaxError { line: line.parse().unwrap_or(1), message: message.into() }));
+        return Err(refuse(SyntaxError {
+            line: line.parse().unwrap_or(1),
+            message: message.into(),
+        }));
     }
     Ok(prepared.needs_guards)
 }

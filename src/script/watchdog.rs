@@ -86,7 +86,8 @@ impl Watch {
     }
 
     fn check(&self, run: u64, age: Duration) {
-        let is_past = |limit: &AtomicU64| (1..=age.as_millis()).contains(&limit.load(Relaxed).into());
+        let is_past =
+            |limit: &AtomicU64| (1..=age.as_millis()).contains(&limit.load(Relaxed).into());
         let stop = if self.shutting_down.load(Relaxed) {
             Some(Stop::Shutdown)
         } else {

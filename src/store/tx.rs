@@ -78,6 +78,10 @@ impl Tx {
         self.journal.wants_effects = wanted;
     }
 
+    pub fn records_effects(&self) -> bool {
+        self.journal.wants_effects
+    }
+
     pub fn dbs(&self) -> &[Db] {
         &self.dbs
     }

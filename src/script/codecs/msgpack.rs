@@ -87,7 +87,9 @@ fn unpack(stack: &mut Stack<'_>, limit: i32, offset: i32) -> usize {
     let input = stack.check_text(0);
     let len = input.len();
     if offset < 0 || limit < 0 {
-        stack.fail(format_args!("Invalid request to unpack with offset of {offset} and limit of {len}."));
+        stack.fail(format_args!(
+            "Invalid request to unpack with offset of {offset} and limit of {len}."
+        ));
     }
     let Some(rest) = input.get(offset as usize..) else {
         stack.fail(format_args!("Start offset {offset} greater than input length {len}."));
@@ -145,7 +147,9 @@ impl<'a> Unpacker<'_, 'a> {
             }
         } as usize;
         match marker {
-            Marker::FixArray(_) | Marker::Array16 | Marker::Array32 => self.table(len, false, depth),
+            Marker::FixArray(_) | Marker::Array16 | Marker::Array32 => {
+                self.table(len, false, depth)
+            }
             Marker::FixMap(_) | Marker::Map16 | Marker::Map32 => self.table(len, true, depth),
             _ => {
                 let text = self.take(len);

@@ -15,7 +15,9 @@ pub fn install(stack: &mut Stack<'_>) {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Kind {
-    Integer { signed: bool },
+    Integer {
+        signed: bool,
+    },
     Float,
     Padding,
     /// With size 0, a string of any length.
@@ -81,18 +83,21 @@ impl<'a> Format<'a> {
                 alignment if alignment.is_power_of_two() => self.alignment = alignment,
                 alignment => stack.fail(format_args!("alignment {alignment} is not a power of 2")),
             },
-            _ => stack.fail_argument(1, format_args!("invalid format option '{}'", char::from(letter))),
+            _ => stack
+                .fail_argument(1, format_args!("invalid format option '{}'", char::from(letter))),
         }
     }
 
     fn number(&mut self, stack: &Stack<'_>, default: usize) -> usize {
         let digits;
-        (digits, self.rest) = self.rest.split_at(self.rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
+        (digits, self.rest) =
+            self.rest.split_at(self.rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
         if digits.is_empty() {
             return default;
         }
         let add = |sum: i32, digit: &u8| sum.checked_mul(10)?.checked_add((digit - b'0').into());
-        digits.iter().try_fold(0, add).unwrap_or_else(|| stack.fail("integral size overflow")) as usize
+        digits.iter().try_fold(0, add).unwrap_or_else(|| stack.fail("integral size overflow"))
+            as usize
     }
 
     fn write_bits(&self, out: &mut Vec<u8>, bits: u64, size: usize) {
@@ -123,16 +128,26 @@ fn pack(stack: &mut Stack<'_>) -> usize {
         match kind {
             Kind::Padding => out.push(0),
             Kind::Integer { .. } => {
-                format.write_bits(&mut out, numbers::truncate_unsigned(stack.check_number(arg)), size);
+                format.write_bits(
+                    &mut out,
+                    numbers::truncate_unsigned(stack.check_number(arg)),
+                    size,
+                );
             }
             Kind::Float if size == 4 => {
-                format.write_bits(&mut out, (stack.check_number(arg) as f32).to_bits().into(), size);
+                format.write_bits(
+                    &mut out,
+                    (stack.check_number(arg) as f32).to_bits().into(),
+                    size,
+                );
             }
             Kind::Float => format.write_bits(&mut out, stack.check_number(arg).to_bits(), size),
             Kind::Chars | Kind::ZeroTerminated => {
                 let text = stack.check_text(arg);
                 let wanted = if size == 0 { Some(text) } else { text.get(..size) };
-                out.extend_from_slice(wanted.unwrap_or_else(|| stack.fail_argument(arg + 2, "string too short")));
+                out.extend_from_slice(
+                    wanted.unwrap_or_else(|| stack.fail_argument(arg + 2, "string too short")),
+                );
                 out.extend((kind == Kind::ZeroTerminated).then_some(0));
             }
         }
@@ -153,7 +168,8 @@ fn unpack(stack: &mut Stack<'_>) -> usize {
         at = at.saturating_add(gap);
         if kind == Kind::Chars && size == 0 {
             let previous = numbers::number_of(stack.top()).filter(|_| stack.len() > stack.args());
-            let previous = previous.unwrap_or_else(|| stack.fail("format 'c0' needs a previous size"));
+            let previous =
+                previous.unwrap_or_else(|| stack.fail("format 'c0' needs a previous size"));
             size = numbers::truncate_unsigned(previous) as usize;
             stack.pop(1);
         }
@@ -165,7 +181,9 @@ fn unpack(stack: &mut Stack<'_>) -> usize {
             Kind::Integer { signed: true } => {
                 let sign_bits = u64::MAX.wrapping_shl((size as u32 * 8).wrapping_sub(1));
                 let bits = format.read_bits(bytes);
-                stack.push_number(if bits & sign_bits == 0 { bits } else { bits | sign_bits } as i64 as f64);
+                stack.push_number(
+                    if bits & sign_bits == 0 { bits } else { bits | sign_bits } as i64 as f64,
+                );
             }
             Kind::Float if size == 4 => {
                 stack.push_number(f32::from_bits(format.read_bits(bytes) as u32).into());
@@ -173,7 +191,8 @@ fn unpack(stack: &mut Stack<'_>) -> usize {
             Kind::Float => stack.push_number(f64::from_bits(format.read_bits(bytes))),
             Kind::Chars => stack.push_text(bytes),
             Kind::ZeroTerminated => {
-                let len = memchr::memchr(0, &data[at..]).unwrap_or_else(|| stack.fail("unfinished string in data"));
+                let len = memchr::memchr(0, &data[at..])
+                    .unwrap_or_else(|| stack.fail("unfinished string in data"));
                 stack.push_text(&data[at..at + len]);
                 size = len + 1;
             }

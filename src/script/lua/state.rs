@@ -178,7 +178,10 @@ impl Handle {
 
     #[inline(always)]
     pub(super) fn bits(&self, owner: &Owner) -> u64 {
-        assert!(Arc::ptr_eq(&self.owner.0, &owner.0), "a script belongs to the VM that compiled it");
+        assert!(
+            Arc::ptr_eq(&self.owner.0, &owner.0),
+            "a script belongs to the VM that compiled it"
+        );
         self.bits
     }
 }

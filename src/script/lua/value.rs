@@ -265,7 +265,8 @@ impl<'a> Table<'a> {
         let items = self.array().iter().enumerate();
         let items = items.map(|(at, &bits)| (Slot::number(at as f64), Slot(bits, PhantomData)));
         let fields = self.nodes().iter();
-        let fields = fields.map(|node| (Slot(node.key, PhantomData), Slot(node.value, PhantomData)));
+        let fields =
+            fields.map(|node| (Slot(node.key, PhantomData), Slot(node.value, PhantomData)));
         items.chain(fields).filter(|(_, value)| !value.is_nil())
     }
 

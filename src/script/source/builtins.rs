@@ -41,7 +41,10 @@ pub fn leads_to_shared_table(global: &[u8]) -> bool {
 
 /// Whether the prelude has a version in Lua that traces can inline. Globals have no library.
 pub fn has_traceable_twin(library: &[u8], name: &[u8]) -> bool {
-    matches!((library, name), (b"", b"tonumber") | (b"math", b"max" | b"min") | (b"table", b"insert"))
+    matches!(
+        (library, name),
+        (b"", b"tonumber") | (b"math", b"max" | b"min") | (b"table", b"insert")
+    )
 }
 
 pub fn function(library: &[u8], name: &[u8]) -> Callee {

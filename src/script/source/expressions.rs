@@ -53,7 +53,13 @@ impl<'a> Parser<'a> {
             && matches!(
                 self.token.text,
                 [b'+' | b'-' | b'*' | b'/' | b'%' | b'^' | b'<' | b'>']
-                    | b".." | b"==" | b"~=" | b"<=" | b">=" | b"and" | b"or"
+                    | b".."
+                    | b"=="
+                    | b"~="
+                    | b"<="
+                    | b">="
+                    | b"and"
+                    | b"or"
             )
     }
 

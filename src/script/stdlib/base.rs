@@ -72,7 +72,8 @@ fn parse_unsigned(text: &[u8], radix: u32) -> Option<u64> {
         return None;
     }
     let mut values = values.map(u64::from);
-    let value = values.try_fold(0u64, |sum, digit| sum.checked_mul(radix.into())?.checked_add(digit));
+    let value =
+        values.try_fold(0u64, |sum, digit| sum.checked_mul(radix.into())?.checked_add(digit));
     Some(value.map_or(u64::MAX, |value| if text[0] == b'-' { value.wrapping_neg() } else { value }))
 }
 
@@ -143,7 +144,9 @@ fn load(stack: &mut Stack<'_>) -> usize {
         }
         match numbers::text_of(stack.top()) {
             Some(piece) if !piece.is_empty() => code.extend_from_slice(&piece),
-            None if !stack.top().is_nil() => return refuse(stack, b"reader function must return a string"),
+            None if !stack.top().is_nil() => {
+                return refuse(stack, b"reader function must return a string");
+            }
             _ => break,
         }
         stack.pop(2);
@@ -161,7 +164,10 @@ fn compile(stack: &mut Stack<'_>, code: &[u8], name: &[u8]) -> usize {
         Ok(prepared) => prepared,
         Err(error) => {
             let line = format!(":{}: ", error.line);
-            return refuse(stack, &[&short_name(name.to_bytes()), line.as_bytes(), &error.message].concat());
+            return refuse(
+                stack,
+                &[&short_name(name.to_bytes()), line.as_bytes(), &error.message].concat(),
+            );
         }
     };
     stack.push(Slot::NIL);
@@ -185,7 +191,8 @@ fn short_name(name: &[u8]) -> Vec<u8> {
     if let [b'=' | b'@', rest @ ..] = name {
         return rest.to_vec();
     }
-    let line = name.iter().take(LONGEST).take_while(|&&byte| byte != b'\n' && byte != b'\r').count();
+    let line =
+        name.iter().take(LONGEST).take_while(|&&byte| byte != b'\n' && byte != b'\r').count();
     let ending: &[u8] = if line < name.len() { b"...\"]" } else { b"\"]" };
     [b"[string \"", &name[..line], ending].concat()
 }

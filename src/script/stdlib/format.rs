@@ -46,13 +46,15 @@ impl<'a> Spec<'a> {
             return Self::default();
         }
         let flags;
-        (flags, *rest) = rest.split_at(rest.iter().take_while(|byte| b"-+ #0".contains(byte)).count());
+        (flags, *rest) =
+            rest.split_at(rest.iter().take_while(|byte| b"-+ #0".contains(byte)).count());
         if flags.len() > MAX_FLAGS {
             stack.fail("invalid format (repeated flags)");
         }
         let number = |rest: &mut &[u8]| {
             let digits;
-            (digits, *rest) = rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
+            (digits, *rest) =
+                rest.split_at(rest.iter().take_while(|byte| byte.is_ascii_digit()).count());
             if digits.len() > 2 {
                 stack.fail("invalid format (width or precision too long)");
             }
@@ -67,7 +69,7 @@ impl<'a> Spec<'a> {
     }
 
     fn has(&self, flag: u8) -> bool {
-        self.flags.iter().any(|&given| given == flag)
+        self.flags.contains(&flag)
     }
 
     fn write(&self, stack: &mut Stack<'_>, letter: u8, arg: usize, out: &mut Vec<u8>) {
@@ -75,7 +77,9 @@ impl<'a> Spec<'a> {
         let start = out.len();
         // Where zeros may be put to fill the width.
         let zeros_at = match letter {
-            b'd' | b'i' | b'o' | b'u' | b'x' | b'X' => self.integer(letter, stack.check_number(arg), out),
+            b'd' | b'i' | b'o' | b'u' | b'x' | b'X' => {
+                self.integer(letter, stack.check_number(arg), out)
+            }
             b'e' | b'E' | b'f' | b'g' | b'G' => self.float(letter, stack.check_number(arg), out),
             b'c' => {
                 out.push(stack.check_number(arg) as i32 as u8);
@@ -87,7 +91,9 @@ impl<'a> Spec<'a> {
                 let text = stack.check_text(arg);
                 let is_whole = self.precision.is_none() && text.len() >= LONG_TEXT;
                 let text = if is_whole { text } else { until_nul(text) };
-                out.extend_from_slice(&text[..text.len().min(self.precision.unwrap_or(usize::MAX))]);
+                out.extend_from_slice(
+                    &text[..text.len().min(self.precision.unwrap_or(usize::MAX))],
+                );
                 None
             }
             _ => stack.fail(format_args!("invalid option '%{}' to 'format'", char::from(letter))),

@@ -22,7 +22,11 @@ fn next_fraction(stack: &Stack<'_>) -> f64 {
     let step = |state: u64| state.wrapping_mul(0x5_DEEC_E66D).wrapping_add(0xB) & ((1 << 48) - 1);
     let (seeded, unseeded) = (&stack.context.settings.seeded_random, &stack.context.random);
     let state = step(seeded.get().unwrap_or(unseeded.get()));
-    if seeded.get().is_some() { seeded.set(Some(state)) } else { unseeded.set(state) }
+    if seeded.get().is_some() {
+        seeded.set(Some(state))
+    } else {
+        unseeded.set(state)
+    }
     f64::from((state >> 17) as i32 % i32::MAX) / f64::from(i32::MAX)
 }
 

@@ -66,7 +66,9 @@ impl<'a> Matcher<'a> {
             (at, pattern) = match *pattern {
                 [] => return Some(at),
                 [b'$'] => return (at == self.text.len()).then_some(at),
-                [b'(', b')', ..] => return self.open(stack, Capture::Position(at), at, &pattern[2..]),
+                [b'(', b')', ..] => {
+                    return self.open(stack, Capture::Position(at), at, &pattern[2..]);
+                }
                 [b'(', ..] => return self.open(stack, Capture::Open(at), at, &pattern[1..]),
                 [b')', ..] => return self.close(stack, at, &pattern[1..]),
                 [b'%', b'b', open, close, ..] => (self.balanced(at, open, close)?, &pattern[4..]),
@@ -80,14 +82,18 @@ impl<'a> Matcher<'a> {
                     (at, rest)
                 }
                 [b'%', b'f', ..] => stack.fail("missing '[' after '%f' in pattern"),
-                [b'%', digit @ b'0'..=b'9', ..] => (self.repeated(stack, at, digit)?, &pattern[2..]),
+                [b'%', digit @ b'0'..=b'9', ..] => {
+                    (self.repeated(stack, at, digit)?, &pattern[2..])
+                }
                 _ => {
                     let (class, rest) = split_class(stack, pattern);
                     let text = self.text;
                     let fits = |at: usize| text.get(at).is_some_and(|&byte| accepts(class, byte));
                     match rest {
                         [b'?', rest @ ..] => {
-                            if fits(at) && let Some(end) = self.rest(stack, at + 1, rest) {
+                            if fits(at)
+                                && let Some(end) = self.rest(stack, at + 1, rest)
+                            {
                                 return Some(end);
                             }
                             (at, rest)
@@ -129,7 +135,13 @@ impl<'a> Matcher<'a> {
         (fewest..most + 1).rev().find_map(|taken| self.rest(stack, at + taken, rest))
     }
 
-    fn open(&mut self, stack: &Stack<'_>, capture: Capture, at: usize, rest: &'a [u8]) -> Option<usize> {
+    fn open(
+        &mut self,
+        stack: &Stack<'_>,
+        capture: Capture,
+        at: usize,
+        rest: &'a [u8],
+    ) -> Option<usize> {
         if self.captures.len() == MAX_CAPTURES {
             stack.fail("too many captures");
         }
@@ -138,10 +150,11 @@ impl<'a> Matcher<'a> {
     }
 
     fn close(&mut self, stack: &Stack<'_>, at: usize, rest: &'a [u8]) -> Option<usize> {
-        let open = self.captures.iter().enumerate().rev().find_map(|(index, capture)| match capture {
-            Capture::Open(start) => Some((index, *start)),
-            _ => None,
-        });
+        let open =
+            self.captures.iter().enumerate().rev().find_map(|(index, capture)| match capture {
+                Capture::Open(start) => Some((index, *start)),
+                _ => None,
+            });
         let Some((index, start)) = open else { stack.fail("invalid pattern capture") };
         self.captures[index] = Capture::Text(start..at);
         let end = self.rest(stack, at, rest);

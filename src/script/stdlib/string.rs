@@ -76,7 +76,12 @@ fn search(stack: &mut Stack<'_>, gives_positions: bool) -> usize {
 }
 
 /// A capture as text or as a position. Without any, the first is the whole match.
-fn capture<'a>(stack: &Stack<'_>, matcher: &Matcher<'a>, index: usize, whole: &Range<usize>) -> Result<&'a [u8], usize> {
+fn capture<'a>(
+    stack: &Stack<'_>,
+    matcher: &Matcher<'a>,
+    index: usize,
+    whole: &Range<usize>,
+) -> Result<&'a [u8], usize> {
     match matcher.captures.get(index) {
         Some(Capture::Text(range)) => Ok(&matcher.text[range.clone()]),
         Some(Capture::Position(at)) => Err(at + 1),
@@ -119,7 +124,9 @@ fn next_match(stack: &mut Stack<'_>) -> usize {
     (0..3).for_each(|number| stack.push_upvalue(number));
     stack.keep_as_args();
     let mut matcher = Matcher::new(stack.check_text(first), stack.check_text(first + 1), false);
-    let Some(found) = matcher.find(stack, stack.check_integer(first + 2) as usize) else { return 0 };
+    let Some(found) = matcher.find(stack, stack.check_integer(first + 2) as usize) else {
+        return 0;
+    };
     stack.push_number(after(&found) as f64);
     stack.set_upvalue(2);
     push_captures(stack, &matcher, found)
@@ -131,14 +138,18 @@ fn gsub(stack: &mut Stack<'_>) -> usize {
     let (text, pattern) = (stack.check_text(0), stack.check_text(1));
     let most = stack.optional_integer(3, i32::MAX.into()) as i32;
     let template = stack.arg_text(REPLACEMENT);
-    if template.is_none() && !matches!(stack.get(REPLACEMENT).value(), Value::Table(_) | Value::Function) {
+    if template.is_none()
+        && !matches!(stack.get(REPLACEMENT).value(), Value::Table(_) | Value::Function)
+    {
         stack.fail_argument(REPLACEMENT + 1, "string/function/table expected");
     }
     stack.check_depth();
     let mut matcher = Matcher::new(text, pattern, true);
     let mut out = stack.context.take_buffer();
     let (mut count, mut copied, mut from) = (0, 0, 0);
-    while count < most && let Some(found) = matcher.find(stack, from) {
+    while count < most
+        && let Some(found) = matcher.find(stack, from)
+    {
         out.extend_from_slice(&text[copied..found.start]);
         (count, copied, from) = (count + 1, found.end, after(&found));
         match template {
@@ -155,15 +166,23 @@ fn gsub(stack: &mut Stack<'_>) -> usize {
     2
 }
 
-fn expand(stack: &Stack<'_>, matcher: &Matcher<'_>, found: &Range<usize>, mut template: &[u8], out: &mut Vec<u8>) {
+fn expand(
+    stack: &Stack<'_>,
+    matcher: &Matcher<'_>,
+    found: &Range<usize>,
+    mut template: &[u8],
+    out: &mut Vec<u8>,
+) {
     while let Some(at) = memchr::memchr(b'%', template) {
         out.extend_from_slice(&template[..at]);
         match template.get(at + 1).copied().unwrap_or(0) {
             b'0' => out.extend_from_slice(&matcher.text[found.clone()]),
-            digit @ b'1'..=b'9' => match capture(stack, matcher, usize::from(digit - b'1'), found) {
-                Ok(text) => out.extend_from_slice(text),
-                Err(position) => numbers::write_integer(out, position as i64),
-            },
+            digit @ b'1'..=b'9' => {
+                match capture(stack, matcher, usize::from(digit - b'1'), found) {
+                    Ok(text) => out.extend_from_slice(text),
+                    Err(position) => numbers::write_integer(out, position as i64),
+                }
+            }
             other => out.push(other),
         }
         template = template.get(at + 2..).unwrap_or_default();
@@ -172,7 +191,12 @@ fn expand(stack: &Stack<'_>, matcher: &Matcher<'_>, found: &Range<usize>, mut te
     out.extend_from_slice(template);
 }
 
-fn ask_for_replacement(stack: &mut Stack<'_>, matcher: &Matcher<'_>, found: Range<usize>, out: &mut Vec<u8>) {
+fn ask_for_replacement(
+    stack: &mut Stack<'_>,
+    matcher: &Matcher<'_>,
+    found: Range<usize>,
+    out: &mut Vec<u8>,
+) {
     if stack.get(REPLACEMENT).is_function() {
         stack.push_copy(REPLACEMENT);
         let count = push_captures(stack, matcher, found.clone());
@@ -184,7 +208,9 @@ fn ask_for_replacement(stack: &mut Stack<'_>, matcher: &Matcher<'_>, found: Rang
     match numbers::text_of(stack.top()) {
         Some(text) => out.extend_from_slice(&text),
         None if !stack.top().is_truthy() => out.extend_from_slice(&matcher.text[found]),
-        None => stack.fail(format_args!("invalid replacement value (a {})", stack.top().type_name())),
+        None => {
+            stack.fail(format_args!("invalid replacement value (a {})", stack.top().type_name()))
+        }
     }
     stack.pop(1);
 }

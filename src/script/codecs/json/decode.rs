@@ -59,7 +59,8 @@ pub fn decode(stack: &mut Stack<'_>) -> usize {
         stack.fail("JSON parser does not support UTF-16 or UTF-32");
     }
     let settings = Settings::load(stack);
-    let mut decoder = Decoder { stack, settings, text: numbers::until_nul(text), at: 0, token_at: 0 };
+    let mut decoder =
+        Decoder { stack, settings, text: numbers::until_nul(text), at: 0, token_at: 0 };
     let first = decoder.next();
     decoder.value(first, 0);
     decoder.expect(Token::End, "the end");
@@ -105,9 +106,12 @@ impl Decoder<'_, '_> {
     fn container<const IS_OBJECT: bool>(&mut self, depth: usize) {
         if depth > self.settings.get(Setting::DecodeDepth) || self.stack.context.is_too_deep() {
             let at = self.at;
-            self.stack.fail(format_args!("Found too many nested data structures ({depth}) at character {at}"));
+            self.stack.fail(format_args!(
+                "Found too many nested data structures ({depth}) at character {at}"
+            ));
         }
-        let (closer, expected) = if IS_OBJECT { (b'}', "comma or object end") } else { (b']', "comma or array end") };
+        let (closer, expected) =
+            if IS_OBJECT { (b'}', "comma or object end") } else { (b']', "comma or array end") };
         let gather = if IS_OBJECT { Stack::gather_pairs } else { Stack::gather_items };
         let gathered = if depth <= DEEPEST_GATHERING { GATHERED } else { 1 };
         let (table, mut count) = (self.stack.len(), 0);
@@ -125,7 +129,11 @@ impl Decoder<'_, '_> {
             if count == gathered {
                 gather(self.stack, count);
             } else if count > gathered {
-                if IS_OBJECT { self.stack.set_pair(table) } else { self.stack.set_item(table, count as i32) }
+                if IS_OBJECT {
+                    self.stack.set_pair(table)
+                } else {
+                    self.stack.set_item(table, count as i32)
+                }
                 self.stack.checkpoint();
             }
             match self.next() {

@@ -65,7 +65,9 @@ impl Encoder<'_> {
             0 if !number.is_finite() => self.refuse("number", "must not be NaN or Inf"),
             2 if !number.is_finite() => self.out.extend_from_slice(b"null"),
             _ if number.is_nan() => self.out.extend_from_slice(b"nan"),
-            _ => numbers::write_general(&mut self.out, number, self.settings.get(Setting::Precision)),
+            _ => {
+                numbers::write_general(&mut self.out, number, self.settings.get(Setting::Precision))
+            }
         }
     }
 
@@ -136,7 +138,10 @@ impl Encoder<'_> {
         }
         let (count, largest) = measure_array(table).filter(|&(count, _)| count > 0)?;
         let ratio = self.settings.get(Setting::SparseRatio);
-        if ratio == 0 || largest <= count * ratio || largest <= self.settings.get(Setting::SparseSafe) {
+        if ratio == 0
+            || largest <= count * ratio
+            || largest <= self.settings.get(Setting::SparseSafe)
+        {
             return Some(largest);
         }
         if self.settings.get(Setting::SparseConvert) == 0 {

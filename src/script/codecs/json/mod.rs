@@ -41,7 +41,8 @@ impl Settings {
         stack.push_upvalue(0);
         let mut settings = stack.context.settings.json.get();
         if let Some(own) = stack.top().as_table() {
-            let read = |(at, default)| own.item(at).as_number().map_or(default, |value| value as i32);
+            let read =
+                |(at, default)| own.item(at).as_number().map_or(default, |value| value as i32);
             let defaults = Self::default().0;
             settings.0 = std::array::from_fn(|at| read((at as i64, defaults[at])));
         }
@@ -88,7 +89,12 @@ fn new(stack: &mut Stack<'_>) -> usize {
 }
 
 fn fill(stack: &mut Stack<'_>, own_settings: Option<usize>) {
-    fn define(stack: &mut Stack<'_>, own_settings: Option<usize>, name: &str, function: impl Native) {
+    fn define(
+        stack: &mut Stack<'_>,
+        own_settings: Option<usize>,
+        name: &str,
+        function: impl Native,
+    ) {
         stack.define_with(name, |stack| {
             stack.push(own_settings.map_or(Slot::NIL, |at| stack.get(at)));
             stack.push_native(function, 1);
