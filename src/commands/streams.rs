@@ -1,5 +1,0 @@
-//! Stream commands.
-
-use super::DataCommand;
-
-pub const COMMANDS: &[DataCommand] = &[];

@@ -1,0 +1,188 @@
+//! The primitives that add and remove entries.
+
+use std::ops::Bound::{Excluded, Unbounded};
+
+use smallvec::SmallVec;
+
+use super::undo::Undo;
+use super::{Block, History, Id, Parts, Position, Stream};
+use crate::resp::number::spell_int;
+use crate::store::{Collection, Edit};
+
+/// What removing an entry does about the groups that still need it.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum References {
+    /// Its id stays pending.
+    #[default]
+    Keep,
+    /// Its id stops being pending.
+    Delete,
+    /// The entry stays.
+    Respect,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Threshold {
+    MaxLen(usize),
+    MinId(Id),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Trim {
+    pub threshold: Threshold,
+    /// Whether to leave a block of which only a part is past the threshold.
+    pub is_approximate: bool,
+    /// No block is begun that could take the number removed past this.
+    pub limit: usize,
+    pub references: References,
+}
+
+impl Parts {
+    #[inline]
+    pub(super) fn push(&mut self, id: Id, items: &[&[u8]]) -> Undo {
+        let last_id = std::mem::replace(&mut self.history.last_id, id);
+        self.history.entries_added += 1;
+        self.len += 1;
+        if let Some(block) = self.blocks.last_entry().map(|entry| entry.into_mut()) {
+            // XSETID can go back behind deleted entries, which still have their place.
+            if block.has_room_for(items) && block.last() < id {
+                let (tail, offset) = block.push(id, items);
+                return Undo::Appended { last_id, tail, offset: offset as u16 };
+            }
+            block.close();
+        }
+        self.blocks.insert(id, Block::new(id, items));
+        Undo::OpenedBlock { last_id }
+    }
+}
+
+impl Edit<'_, Stream> {
+    /// Adds an entry with an id greater than the last. `items` are its fields and values in turn.
+    #[inline]
+    pub fn append(&mut self, id: Id, items: &[&[u8]]) {
+        let (undo, key) = (self.value.0.push(id, items), self.key);
+        self.record(undo);
+        if let Some(effects) = self.effects() {
+            let id = id.spell();
+            let mut args = SmallVec::<[&[u8]; 24]>::from_slice(&[b"XADD", key, &id]);
+            args.extend_from_slice(items);
+            effects.command(&args);
+        }
+    }
+
+    /// Deletes an entry, and says whether it existed.
+    pub fn delete(&mut self, id: Id) -> bool {
+        let found = self.block_of(id).and_then(|block| Some((block.base(), block.find(id)?.offset)));
+        let Some((base, offset)) = found else { return false };
+        self.remove_entry(base, offset);
+        let (history, key) = (self.history(), self.key);
+        if id > history.max_deleted {
+            self.value.0.history.max_deleted = id;
+            self.record(Undo::History(history));
+        }
+        if let Some(effects) = self.effects() {
+            effects.extend("XDEL", key, &[&id.spell()]);
+        }
+        true
+    }
+
+    /// Removes the oldest entries, and counts them.
+    #[inline]
+    pub fn trim(&mut self, trim: &Trim) -> usize {
+        let (old_len, key) = (self.len(), self.key);
+        let (mut from, mut last_removed) = (Unbounded, Id::MIN);
+        let is_past = |len: usize, id: Id| match trim.threshold {
+            Threshold::MaxLen(max) => len > max,
+            Threshold::MinId(min) => id < min,
+        };
+        while is_past(self.len(), Id::MIN)
+            && let Some((&base, block)) = self.0.blocks.range((from, Unbounded)).next()
+            && old_len - self.len() + block.count() <= trim.limit
+        {
+            from = Excluded(base);
+            let is_all_past = is_past(self.len() - block.count() + 1, block.last());
+            if trim.references == References::Keep && is_all_past {
+                self.remove_block(base);
+                continue;
+            }
+            if trim.references == References::Keep && trim.is_approximate {
+                break;
+            }
+            let (mut len, mut doomed) = (self.len(), SmallVec::<[(Id, usize); 4]>::new());
+            for record in block.records() {
+                if !is_past(len, record.id) {
+                    break;
+                }
+                if trim.references != References::Respect || !self.is_referenced(record.id) {
+                    doomed.push((record.id, record.offset));
+                    len -= 1;
+                }
+            }
+            for (id, offset) in doomed {
+                self.remove_entry(base, offset);
+                if trim.references == References::Delete {
+                    self.delete_references(id);
+                }
+                last_removed = id;
+            }
+            if !is_all_past {
+                break;
+            }
+        }
+        let (len, removed) = (self.len(), old_len - self.len());
+        if removed == 0 {
+            return 0;
+        }
+        // A replica's blocks may end elsewhere, so the effect must not depend on them.
+        let left_older = self.first().is_some_and(|first| first.id < last_removed);
+        if let Some(effects) = self.effects() {
+            match last_removed.next().filter(|_| left_older) {
+                Some(min) => effects.command(&[b"XTRIM", key, b"MINID", &min.spell(), b"ACKED"]),
+                None if left_older => effects.command(&[b"XTRIM", key, b"MAXLEN", b"0", b"ACKED"]),
+                None => effects.command(&[b"XTRIM", key, b"MAXLEN", &spell_int(len as i64)]),
+            }
+        }
+        removed
+    }
+
+    /// The caller has checked `history` against the entries.
+    pub fn rewrite_history(&mut self, history: History) {
+        let old = std::mem::replace(&mut self.value.0.history, history);
+        self.record_quietly(Undo::History(old));
+        let key = self.key;
+        if let Some(effects) = self.effects() {
+            let (last_id, added) = (history.last_id.spell(), spell_int(history.entries_added as i64));
+            // Leaving the option out keeps the old id, which may be too great to be given.
+            let max_deleted = history.max_deleted.spell();
+            let args: [&[u8]; 7] =
+                [b"XSETID", key, &last_id, b"ENTRIESADDED", &added, b"MAXDELETEDID", &max_deleted];
+            effects.command(&args[..if history.max_deleted == old.max_deleted { 5 } else { 7 }]);
+        }
+        let most = Some(history.entries_added);
+        let ahead = self.groups().values().filter(|group| group.position.entries_read > most);
+        let ahead: Vec<_> = ahead.map(|group| (group.name().clone(), group.position)).collect();
+        for (group, position) in ahead {
+            self.move_group(&group, Position { entries_read: most, ..position });
+        }
+    }
+
+    fn remove_entry(&mut self, base: Id, offset: usize) {
+        let parts = &mut *self.value.0;
+        match parts.blocks.get_mut(&base).filter(|block| block.count() > 1) {
+            Some(block) => {
+                let front = block.front();
+                block.delete(offset);
+                parts.len -= 1;
+                self.record(Undo::Deleted { base, offset, front });
+            }
+            None => self.remove_block(base),
+        }
+    }
+
+    fn remove_block(&mut self, base: Id) {
+        if let Some(block) = self.value.0.blocks.remove(&base) {
+            self.value.0.len -= block.count();
+            self.record(Undo::RemovedBlock(Box::new(block)));
+        }
+    }
+}
