@@ -21,9 +21,10 @@ pub struct Edit<'a, T> {
     change: Change,
 }
 
-#[derive(Clone, Copy, PartialEq, PartialOrd)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Change {
     None,
+    Unobserved,
     Quiet,
     Visible,
 }
@@ -63,16 +64,24 @@ impl<T: Variant> Edit<'_, T> {
     /// Notes a change that was just made, and how to reverse it.
     #[inline]
     pub fn record(&mut self, undo: T::Undo) {
-        self.record_quietly(undo);
-        self.change = Change::Visible;
+        self.record_as(Change::Visible, undo);
     }
 
     /// The same for a change that does not trip WATCH, such as one to a consumer group.
     #[inline]
     pub fn record_quietly(&mut self, undo: T::Undo) {
-        if self.change == Change::None {
-            self.change = Change::Quiet;
-        }
+        self.record_as(Change::Quiet, undo);
+    }
+
+    /// The same for one that is of no use to a blocked client either, such as an acknowledgement.
+    #[inline]
+    pub fn record_unobserved(&mut self, undo: T::Undo) {
+        self.record_as(Change::Unobserved, undo);
+    }
+
+    #[inline]
+    fn record_as(&mut self, change: Change, undo: T::Undo) {
+        self.change = self.change.max(change);
         // A new collection is undone by removing its key.
         if !self.is_new {
             let key = *self.kept_key.get_or_insert_with(|| self.journal.keep(self.key));
@@ -145,7 +154,9 @@ impl Tx {
             return Ok(result);
         }
         self.journal.effects.close();
-        self.journal.touch(&self.observed, db, key, is_new || changed == Change::Visible);
+        if is_new || changed > Change::Unobserved {
+            self.journal.touch(&self.observed, db, key, is_new || changed == Change::Visible);
+        }
         // The effects already create or empty the key when they are replayed.
         match (created, stays) {
             (Some(value), true) => self.place(db, key, Contents::Value(value.into()), None),

@@ -136,7 +136,9 @@ impl<'a> Sender<'a> {
         match (producer, message) {
             ([], None) => Err(Fixed("ERR syntax error, IDMPAUTO requires a non-empty producer ID")),
             ([], _) => Err(Fixed("ERR syntax error, IDMP requires a non-empty producer ID")),
-            (_, Some([])) => Err(Fixed("ERR syntax error, IDMP requires a non-empty idempotent ID")),
+            (_, Some([])) => {
+                Err(Fixed("ERR syntax error, IDMP requires a non-empty idempotent ID"))
+            }
             _ => Ok(Self { producer, message }),
         }
     }
@@ -145,7 +147,9 @@ impl<'a> Sender<'a> {
         let digest = || {
             // A sum, since the order of the pairs must not matter.
             let hash = |pair: &[&[u8]]| xxh3_128_with_seed(pair[1], xxh3_128(pair[0]) as u64);
-            SmallVec::from_slice(&items.chunks(2).map(hash).fold(0, u128::wrapping_add).to_le_bytes())
+            SmallVec::from_slice(
+                &items.chunks(2).map(hash).fold(0, u128::wrapping_add).to_le_bytes(),
+            )
         };
         self.message.map_or_else(digest, SmallVec::from_slice)
     }
@@ -190,7 +194,8 @@ pub fn xadd(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
             return Ok(None);
         }
         if let Some((producer, message)) = sender.as_ref().filter(|_| !is_replay)
-            && let Some(id) = stream.idempotency().and_then(|sent| sent.find(producer, message, now))
+            && let Some(id) =
+                stream.idempotency().and_then(|sent| sent.find(producer, message, now))
         {
             stream.count_duplicate();
             return Ok(Some(id));

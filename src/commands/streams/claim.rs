@@ -72,7 +72,8 @@ pub fn xclaim(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
                 (b"FORCE", _) => claim.force = true,
                 (b"JUSTID", _) => claim.just_id = true,
                 (b"IDLE", 1..) => {
-                    claim.time = now.saturating_sub(int(options.value()?, "IDLE option", "XCLAIM")?);
+                    claim.time =
+                        now.saturating_sub(int(options.value()?, "IDLE option", "XCLAIM")?);
                 }
                 (b"TIME", 1..) => claim.time = int(options.value()?, "TIME option", "XCLAIM")?,
                 (b"RETRYCOUNT", 1..) => {

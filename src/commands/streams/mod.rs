@@ -93,7 +93,13 @@ fn no_key_or_group(key: &[u8], group: &[u8], context: &str) -> CommandError {
 }
 
 fn no_group(key: &[u8], group: &[u8]) -> CommandError {
-    CommandError::join(&[b"NOGROUP No such consumer group '", group, b"' for key name '", key, b"'"])
+    CommandError::join(&[
+        b"NOGROUP No such consumer group '",
+        group,
+        b"' for key name '",
+        key,
+        b"'",
+    ])
 }
 
 fn bad_subcommand(container: &str, name: &[u8]) -> CommandError {

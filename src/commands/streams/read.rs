@@ -74,7 +74,8 @@ struct Read<'a> {
 
 impl<'a> Read<'a> {
     fn parse(args: Args<'a>, is_for_group: bool, now: Millis) -> CommandResult<Self> {
-        let (mut read, mut options) = (Self { count: usize::MAX, ..Self::default() }, args.options(1));
+        let (mut read, mut options) =
+            (Self { count: usize::MAX, ..Self::default() }, args.options(1));
         loop {
             let word = options.keyword().ok_or(CommandError::SYNTAX)?;
             match (&word[..], options.rest().len()) {
@@ -147,7 +148,12 @@ impl Streams {
         reply.bulk(key);
     }
 
-    fn finish(self, reply: &mut Reply, read: &Read<'_>, wait: impl FnOnce() -> Wait) -> CommandResult {
+    fn finish(
+        self,
+        reply: &mut Reply,
+        read: &Read<'_>,
+        wait: impl FnOnce() -> Wait,
+    ) -> CommandResult {
         match self.pending {
             Some(pending) if reply.is_resp3() => reply.finish(pending, Reply::map, self.count),
             Some(pending) => reply.finish(pending, Reply::array, self.count),

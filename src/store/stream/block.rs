@@ -186,7 +186,8 @@ impl Block {
         let seq = id.seq.wrapping_sub(self.base.seq);
         let mut size = 2 + listpack_int_size(ms as i64) + listpack_int_size(seq as i64);
         if shares {
-            size += items.iter().skip(1).step_by(2).map(|item| put_item(bytes, item)).sum::<usize>();
+            size +=
+                items.iter().skip(1).step_by(2).map(|item| put_item(bytes, item)).sum::<usize>();
             size += listpack_int_size(pairs as i64 + 3);
         } else {
             put_number(bytes, pairs as u64);
@@ -203,7 +204,8 @@ impl Block {
             let more = bytes.len() - end;
             bytes[offset + 1..].rotate_right(more);
         }
-        let listpack_bytes = (usize::from(old.listpack_bytes) + size).min(MAX_LISTPACK_BYTES) as u16;
+        let listpack_bytes =
+            (usize::from(old.listpack_bytes) + size).min(MAX_LISTPACK_BYTES) as u16;
         self.tail = Tail { last: id, listpack_bytes, appended: old.appended + 1 };
         self.len += 1;
         (old, offset)

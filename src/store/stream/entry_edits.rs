@@ -72,7 +72,8 @@ impl Edit<'_, Stream> {
 
     /// Deletes an entry, and says whether it existed.
     pub fn delete(&mut self, id: Id) -> bool {
-        let found = self.block_of(id).and_then(|block| Some((block.base(), block.find(id)?.offset)));
+        let found =
+            self.block_of(id).and_then(|block| Some((block.base(), block.find(id)?.offset)));
         let Some((base, offset)) = found else { return false };
         self.remove_entry(base, offset);
         let (history, key) = (self.history(), self.key);
@@ -90,12 +91,13 @@ impl Edit<'_, Stream> {
     #[inline]
     pub fn trim(&mut self, trim: &Trim) -> usize {
         let (old_len, key) = (self.len(), self.key);
-        let (mut from, mut last_removed) = (Unbounded, Id::MIN);
+        let (mut from, mut last_removed, mut is_done) = (Unbounded, Id::MIN, false);
         let is_past = |len: usize, id: Id| match trim.threshold {
             Threshold::MaxLen(max) => len > max,
             Threshold::MinId(min) => id < min,
         };
-        while is_past(self.len(), Id::MIN)
+        while !is_done
+            && is_past(self.len(), Id::MIN)
             && let Some((&base, block)) = self.0.blocks.range((from, Unbounded)).next()
             && old_len - self.len() + block.count() <= trim.limit
         {
@@ -110,7 +112,8 @@ impl Edit<'_, Stream> {
             }
             let (mut len, mut doomed) = (self.len(), SmallVec::<[(Id, usize); 4]>::new());
             for record in block.records() {
-                if !is_past(len, record.id) {
+                is_done = !is_past(len, record.id);
+                if is_done {
                     break;
                 }
                 if trim.references != References::Respect || !self.is_referenced(record.id) {
@@ -124,9 +127,6 @@ impl Edit<'_, Stream> {
                     self.delete_references(id);
                 }
                 last_removed = id;
-            }
-            if !is_all_past {
-                break;
             }
         }
         let (len, removed) = (self.len(), old_len - self.len());
@@ -151,7 +151,8 @@ impl Edit<'_, Stream> {
         self.record_quietly(Undo::History(old));
         let key = self.key;
         if let Some(effects) = self.effects() {
-            let (last_id, added) = (history.last_id.spell(), spell_int(history.entries_added as i64));
+            let (last_id, added) =
+                (history.last_id.spell(), spell_int(history.entries_added as i64));
             // Leaving the option out keeps the old id, which may be too great to be given.
             let max_deleted = history.max_deleted.spell();
             let args: [&[u8]; 7] =

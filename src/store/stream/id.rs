@@ -1,5 +1,7 @@
 //! The id of a stream entry.
 
+use std::ops::RangeInclusive;
+
 use smallvec::SmallVec;
 
 /// A time in milliseconds, and a sequence number within it.
@@ -14,6 +16,7 @@ pub type SpelledId = SmallVec<[u8; 48]>;
 impl Id {
     pub const MIN: Self = Self { ms: 0, seq: 0 };
     pub const MAX: Self = Self { ms: u64::MAX, seq: u64::MAX };
+    pub const ALL: RangeInclusive<Self> = Self::MIN..=Self::MAX;
 
     #[inline]
     pub fn next(self) -> Option<Self> {

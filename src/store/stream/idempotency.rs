@@ -140,7 +140,8 @@ impl Edit<'_, Stream> {
         let is_full = |own: &&Producer| {
             own.ids.len() >= state.retention.max_records && !own.ids.contains_key(message)
         };
-        let oldest = known.map(|(_, own)| own).filter(is_full).and_then(|own| own.oldest_first.first());
+        let oldest =
+            known.map(|(_, own)| own).filter(is_full).and_then(|own| own.oldest_first.first());
         let evicted = oldest.map(|(_, message)| message.clone());
         let producer = known.map_or_else(|| producer.into(), |(name, _)| name.clone());
         self.set_record(producer.clone(), message.into(), Some(id));
@@ -168,7 +169,7 @@ impl Edit<'_, Stream> {
 
     /// A change forgets every record.
     pub fn set_retention(&mut self, retention: Retention) {
-        if self.idempotency().map(|state| state.retention).unwrap_or_default() == retention {
+        if self.retention() == retention {
             return;
         }
         let state = self.started_idempotency();

@@ -81,7 +81,9 @@ impl Stream {
         let (start, end) = ids.into_inner();
         let from = self.block_of(start).map_or(start, Block::base);
         let records = self.0.blocks.range(from..).flat_map(|(_, block)| block.records());
-        records.skip_while(move |record| record.id < start).take_while(move |record| record.id <= end)
+        records
+            .skip_while(move |record| record.id < start)
+            .take_while(move |record| record.id <= end)
     }
 
     pub fn range_reversed(&self, ids: RangeInclusive<Id>) -> impl Iterator<Item = Record<'_>> {
@@ -110,6 +112,10 @@ impl Stream {
     #[inline]
     pub fn idempotency(&self) -> Option<&Idempotency> {
         self.0.idempotency.as_deref()
+    }
+
+    pub fn retention(&self) -> Retention {
+        self.idempotency().map(|state| state.retention).unwrap_or_default()
     }
 
     /// Whether some group has yet to read or to acknowledge this id.
