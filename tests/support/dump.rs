@@ -55,12 +55,19 @@ pub fn dump(
     lines
 }
 
-/// Drops the fields of XINFO that tell how a stream is stored and when its consumers last called.
+/// Drops the fields of XINFO that tell how a stream is stored, and those that are not replicated.
 fn without_layout(frame: Frame, order: Order) -> Frame {
-    const LOCAL: [&[u8]; 4] =
-        [b"radix-tree-keys", b"radix-tree-nodes", b"seen-time", b"active-time"];
+    const LOCAL: [&[u8]; 7] = [
+        b"radix-tree-keys",
+        b"radix-tree-nodes",
+        b"seen-time",
+        b"active-time",
+        b"pids-tracked",
+        b"iids-tracked",
+        b"iids-duplicates",
+    ];
     let Frame::Array(items) = frame else { return frame };
-    let local = &LOCAL[..if order == Order::Exact { 2 } else { 4 }];
+    let local = &LOCAL[..if order == Order::Exact { 2 } else { 7 }];
     let (mut items, mut kept) = (items.into_iter(), Vec::new());
     while let Some(item) = items.next() {
         if item.as_bytes().is_some_and(|name| local.contains(&name)) {

@@ -39,6 +39,8 @@ pub struct Generator {
     group: &'static str,
     /// Every repeated item of one command repeats this often, so counts and lists agree.
     repeats: usize,
+    /// The time in the latest stream id. It is in the future, so `*` mostly follows from it.
+    stream_ms: u64,
 }
 
 impl Generator {
@@ -50,6 +52,7 @@ impl Generator {
             mistake_odds: 10,
             group: "",
             repeats: 1,
+            stream_ms: 9_000_000_000_000,
         }
     }
 
@@ -128,11 +131,41 @@ impl Generator {
             "pattern" => self.pick(&["*", "?", "*:1", "[a-c]*", "s*"]),
             "type" => self.pick(&["string", "hash", "list", "set", "zset", "stream"]),
             "digest" => self.pick(&["e6c632b61e964e1f", "0000000000000000"]),
+            "new-id" => self.new_stream_id(),
+            "id" => self.stream_id(&["0", "0-1"]),
+            "start-id" => self.stream_id(&["-", "0", "(0"]),
+            "end-id" => self.stream_id(&["+"]),
+            "after-id" => self.stream_id(&["0", "$", "+"]),
+            "unread-id" if self.rng.u32(..4) > 0 => ">".into(),
+            "unread-id" => self.stream_id(&["0"]),
+            "group" => self.pick(&["g", "g", "g", "h"]),
+            "consumer" | "producer" => self.pick(&["ann", "bob", "cy"]),
+            "max-entries" => self.pick(&["0", "3", "10", "30", "120"]),
+            "entries-added" => self.pick(&["0", "20", "500"]),
+            "entries-read" => self.pick(&["-1", "0"]),
+            "min-idle-time" => self.pick(&["0", "0", "3600000"]),
+            "idle-ms" => self.pick(&["0", "7200000"]),
+            "delivery-time" => self.pick(&["0", "1000", "-1"]),
+            "duration" => self.pick(&["100", "3600"]),
+            "timeout-ms" => "1".into(),
             _ if name.starts_with("num") => self.repeats.to_string(),
             _ => panic!(
                 "no generator for the argument `{name}`: add one in tests/support/generator.rs"
             ),
         }
+    }
+
+    fn new_stream_id(&mut self) -> String {
+        self.stream_ms += self.rng.u64(..2);
+        format!("{}{}", self.stream_ms, self.pick(&["", "-*", "-*", "-1"]))
+    }
+
+    /// One of `special`, or the id of an entry that may have been added lately.
+    fn stream_id(&mut self, special: &[&str]) -> String {
+        if self.rng.u32(..3) == 0 {
+            return self.pick(special);
+        }
+        format!("{}{}", self.stream_ms - self.rng.u64(..8), self.pick(&["", "-0", "-1"]))
     }
 
     fn text(&mut self) -> String {
