@@ -1,6 +1,10 @@
 //! Strings as arrays of bits. Bit 0 is the highest bit of the first byte.
+//!
+//! The long loops are inlined into `dispatch!`, which compiles them for each width of register.
 
 use std::ops::Range;
+
+use fearless_simd::{Level, dispatch};
 
 use super::strings::{current, patch};
 use super::{Args, CommandError, CommandResult, DataCommand, Keys, bitfield, flags::*};
@@ -99,38 +103,13 @@ fn cover<'a>(bytes: &'a [u8], bits: &Range<usize>) -> (&'a [u8], u8, u8) {
     (&bytes[bits.start / 8..bits.end.div_ceil(8)], before, after)
 }
 
-/// Sixteen words are added up bit by bit, in carry-save adders, for each one that is counted
-/// (Harley and Seal). The lanes are independent, so they share wide registers.
+#[inline(always)]
 fn count_ones(bytes: &[u8]) -> u64 {
-    const LANES: usize = 2;
-    type Lanes = [u64; LANES];
-
-    /// Adds two inputs into `sum` and gives the carry.
-    #[inline(always)]
-    fn add(sum: &mut Lanes, a: Lanes, b: Lanes) -> Lanes {
-        std::array::from_fn(|lane| {
-            let odd = a[lane] ^ b[lane];
-            let carry = a[lane] & b[lane] | odd & sum[lane];
-            sum[lane] ^= odd;
-            carry
-        })
+    let ((words, rest), mut count) = (bytes.as_chunks(), 0);
+    for &word in words {
+        count += u64::from(u64::from_ne_bytes(word).count_ones());
     }
-
-    let count = |lanes: Lanes| lanes.iter().map(|word| u64::from(word.count_ones())).sum::<u64>();
-    let (blocks, rest) = bytes.as_chunks::<{ 16 * size_of::<Lanes>() }>();
-    let ([mut ones, mut twos, mut fours, mut eights], mut sixteens) = ([[0; LANES]; 4], 0);
-    for block in blocks {
-        let words = block.as_chunks().0;
-        let load =
-            |at: usize| std::array::from_fn(|lane| u64::from_ne_bytes(words[at * LANES + lane]));
-        let mut two = |at| add(&mut ones, load(at), load(at + 1));
-        let mut four = |at| add(&mut twos, two(at), two(at + 2));
-        let mut eight = |at| add(&mut fours, four(at), four(at + 4));
-        sixteens += count(add(&mut eights, eight(0), eight(8)));
-    }
-    let whole =
-        [eights, fours, twos, ones].into_iter().fold(sixteens, |sum, next| 2 * sum + count(next));
-    whole + rest.iter().map(|byte| u64::from(byte.count_ones())).sum::<u64>()
+    count + rest.iter().map(|byte| u64::from(byte.count_ones())).sum::<u64>()
 }
 
 fn bitcount(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
@@ -145,13 +124,14 @@ fn bitcount(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         let (bytes, before, after) = cover(&bytes, &bits);
         let outside =
             (bytes[0] & before).count_ones() + (bytes[bytes.len() - 1] & after).count_ones();
-        count_ones(bytes) - u64::from(outside)
+        dispatch!(Level::new(), _ => count_ones(bytes)) - u64::from(outside)
     });
     reply.count(count as usize);
     Ok(())
 }
 
 /// How many of the first bytes equal `filler`.
+#[inline(always)]
 fn count_leading(bytes: &[u8], filler: u8) -> usize {
     const STRIDE: usize = 256;
     let mut at = 0;
@@ -170,7 +150,7 @@ fn find_bit(bytes: &[u8], bits: &Range<usize>, filler: u8) -> Option<usize> {
     let (bytes, before, _) = cover(bytes, bits);
     let (at, differing) = match (bytes[0] ^ filler) & !before {
         0 => {
-            let at = 1 + count_leading(&bytes[1..], filler);
+            let at = 1 + dispatch!(Level::new(), _ => count_leading(&bytes[1..], filler));
             (at, bytes.get(at)? ^ filler)
         }
         differing => (0, differing),
@@ -228,6 +208,7 @@ fn join(result: &mut [u8], source: &[u8], join: impl Fn(u8, u8) -> u8) {
     rest.iter_mut().for_each(|byte| *byte = join(*byte, 0));
 }
 
+#[inline(always)]
 fn apply(operator: Operator, sources: &[Spelled<'_>]) -> Vec<u8> {
     let len = sources.iter().map(|source| source.len()).max().unwrap_or(0);
     let mut result = Vec::with_capacity(len);
@@ -289,7 +270,9 @@ fn bitop(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         _ => return Err(CommandError::SYNTAX),
     };
     let sources = keys.iter().map(|key| tx.string(key).map(bytes_of));
-    let result = apply(operator, &sources.collect::<Result<Vec<_>, _>>()?);
+    let sources = sources.collect::<Result<Vec<_>, _>>()?;
+    let result = dispatch!(Level::new(), _ => apply(operator, &sources));
+    drop(sources);
     reply.count(result.len());
     let result = (!result.is_empty()).then_some(Value::String(result));
     super::keys::store_computed(tx, args[2], result, keys, &args);

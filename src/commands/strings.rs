@@ -297,7 +297,8 @@ fn set_all_or_none(
             return Ok(());
         }
     }
-    pairs.iter().for_each(|[key, value]| write(tx, key, value, options.expiry));
+    // Unlike SET, this stores keys whose time has passed, and so trips their watchers.
+    pairs.iter().for_each(|[key, value]| tx.set_string(key, Text::Bytes(value), options.expiry));
     reply.flag(true);
     Ok(())
 }
@@ -350,13 +351,16 @@ pub(super) fn patch(tx: &mut Tx, key: &[u8], offset: usize, bytes: &[u8]) -> Com
 }
 
 fn append(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    match current(tx, args[1])?.0.map(Text::len) {
-        Some(len) => reply.count(patch(tx, args[1], len, args[2])?),
-        None => {
-            write(tx, args[1], args[2], Expiry::Never);
-            reply.count(args[2].len());
-        }
+    let (text, expiry) = current(tx, args[1])?;
+    let (len, last) =
+        text.map(Text::bytes).map_or((0, None), |old| (old.len(), old.last().copied()));
+    match (last, args[2]) {
+        (None, more) => tx.set_string(args[1], Text::Bytes(more), expiry),
+        // Appending nothing still counts as a write.
+        (Some(last), []) => _ = patch(tx, args[1], len - 1, &[last])?,
+        (Some(_), more) => _ = patch(tx, args[1], len, more)?,
     }
+    reply.count(len + args[2].len());
     Ok(())
 }
 

@@ -26,21 +26,39 @@ pub struct Dense<T> {
 
 /// Every chunk but the last is full.
 #[derive(Clone, Debug)]
-struct Chunked<T>(Vec<Vec<T>>);
+pub(super) struct Chunked<T>(Vec<Vec<T>>);
+
+impl<T> Default for Chunked<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
 
 impl<T: Named> Chunked<T> {
-    #[inline]
-    fn get(&self, at: usize) -> &T {
-        &self.0[at / CHUNK][at % CHUNK]
-    }
-
     #[inline]
     fn hash_at(&self, at: u32) -> u64 {
         hash_bytes(self.get(at as usize).name())
     }
+}
+
+impl<T> Chunked<T> {
+    #[inline]
+    pub fn get(&self, at: usize) -> &T {
+        &self.0[at / CHUNK][at % CHUNK]
+    }
 
     #[inline]
-    fn push(&mut self, item: T) {
+    pub fn get_mut(&mut self, at: usize) -> &mut T {
+        &mut self.0[at / CHUNK][at % CHUNK]
+    }
+
+    /// How many items there is room for.
+    pub fn capacity(&self) -> usize {
+        self.0.last().map_or(0, |last| (self.0.len() - 1) * CHUNK + last.capacity())
+    }
+
+    #[inline]
+    pub fn push(&mut self, item: T) {
         match self.0.last_mut() {
             Some(chunk) if chunk.len() < CHUNK => {
                 // Steps of a quarter keep a collection of a few hundred items lean.
@@ -54,7 +72,7 @@ impl<T: Named> Chunked<T> {
     }
 
     #[inline]
-    fn pop(&mut self) -> T {
+    pub fn pop(&mut self) -> T {
         let chunk = self.0.last_mut().expect("there is an item");
         let item = chunk.pop().expect("no chunk is empty");
         if chunk.is_empty() {
@@ -71,7 +89,7 @@ impl<T: Named> Chunked<T> {
 
 impl<T> Default for Dense<T> {
     fn default() -> Self {
-        Self { items: Chunked(Vec::new()), index: Table::default() }
+        Self { items: Chunked::default(), index: Table::default() }
     }
 }
 
@@ -100,7 +118,7 @@ impl<T: Named> Dense<T> {
     /// The item's name must stay as it is.
     #[inline]
     pub fn get_mut(&mut self, at: usize) -> &mut T {
-        &mut self.items.0[at / CHUNK][at % CHUNK]
+        self.items.get_mut(at)
     }
 
     pub fn iter(&self) -> Iter<'_, T> {

@@ -10,6 +10,7 @@
 use std::ops::Range;
 
 use super::{Item, Scores, precedes};
+use crate::store::packed::int_width;
 
 pub const MAX_ITEMS: usize = 128;
 const MAX_MEMBER_LEN: usize = 64;
@@ -126,8 +127,7 @@ impl Small {
 #[inline]
 fn write_score(score: f64) -> ([u8; 8], usize) {
     let whole = score as i64;
-    let bits_with_sign = 65 - (whole ^ (whole >> 63)).leading_zeros() as usize;
-    match bits_with_sign.div_ceil(8) {
+    match int_width(whole) {
         width @ ..FLOAT_WIDTH if whole as f64 == score => (whole.to_le_bytes(), width),
         _ => (score.to_le_bytes(), FLOAT_WIDTH),
     }
