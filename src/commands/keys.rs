@@ -178,8 +178,7 @@ fn scan(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let (cursor, mut kind) = (scan::cursor(args, 1)?, None);
     let scan = Scan::parse(args.options(2), |word, options| match word {
         b"TYPE" => options.value().map(|name| kind = Some(name)),
-        b"NOVALUES" => Err(CommandError::Fixed("ERR NOVALUES option can only be used in HSCAN")),
-        _ => Err(CommandError::SYNTAX),
+        word => scan::refuse(word),
     })?;
     let mut page = Vec::with_capacity(scan.count.min(1024));
     let next = tx.scan(cursor, scan.count, |entry| {

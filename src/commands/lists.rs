@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::{Args, CommandError, CommandResult, DataCommand, Keys, Wait, flags::*};
+use super::{Args, CommandError, CommandResult, DataCommand, Keys, Wait, flags::*, multi_pop};
 use crate::resp::Reply;
 use crate::store::list::End::{self, Left, Right};
 use crate::store::list::List;
@@ -141,20 +141,8 @@ struct PopAny {
 impl PopAny {
     /// Reads `numkeys key... LEFT|RIGHT [COUNT count]`.
     fn parse(args: Args<'_>, at: usize) -> CommandResult<Self> {
-        const BAD_KEYS: CommandError = CommandError::Fixed("ERR numkeys should be greater than 0");
-        const BAD_COUNT: CommandError = CommandError::Fixed("ERR count should be greater than 0");
-        let keys = at + 1..at + 1 + args.at_least(at, 1, BAD_KEYS)?;
-        let end = end(args, keys.end)?;
-        let (mut options, mut count) = (args.options(keys.end + 1), None);
-        while let Some(word) = options.keyword() {
-            match (&word[..], count) {
-                (b"COUNT", None) => {
-                    count = Some(args.at_least(options.position()?, 1, BAD_COUNT)?)
-                }
-                _ => return Err(CommandError::SYNTAX),
-            }
-        }
-        Ok(Self { keys, end, count: count.or(Some(1)) })
+        let (keys, end, count) = multi_pop::parse(args, at, [("LEFT", Left), ("RIGHT", Right)])?;
+        Ok(Self { keys, end, count: Some(count) })
     }
 
     /// Says whether there was a list, and so an answer.

@@ -14,6 +14,7 @@ mod increx;
 mod keys;
 mod lcs;
 mod lists;
+mod multi_pop;
 mod random;
 pub mod scan;
 mod sets;

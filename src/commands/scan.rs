@@ -41,6 +41,14 @@ impl<'a> Scan<'a> {
     }
 }
 
+/// The error for a keyword that this scan does not take.
+pub fn refuse(word: &[u8]) -> CommandResult {
+    Err(match word {
+        b"NOVALUES" => CommandError::Fixed("ERR NOVALUES option can only be used in HSCAN"),
+        _ => CommandError::SYNTAX,
+    })
+}
+
 /// Starts a page. The array of its items follows.
 pub fn begin_page(reply: &mut Reply, next_cursor: u64) {
     reply.array(2);

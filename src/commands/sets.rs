@@ -172,10 +172,7 @@ fn sscan(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let (cursor, set) = (scan::cursor(args, 2)?, read(tx, args[1])?);
     // As in Redis, the options are not read when the key is missing.
     let options = args.options(if set.is_empty() { args.len() } else { 3 });
-    let scan = Scan::parse(options, |word, _| match word {
-        b"NOVALUES" => Err(CommandError::Fixed("ERR NOVALUES option can only be used in HSCAN")),
-        _ => Err(CommandError::SYNTAX),
-    })?;
+    let scan = Scan::parse(options, |word, _| scan::refuse(word))?;
     let (next, page) = set.scan(cursor, scan.count);
     scan::begin_page(reply, next);
     answer_members(page.filter(|member| scan.matches(&member.bytes())), Reply::array, reply);

@@ -10,10 +10,11 @@ use crate::commands::keys::store_computed;
 use crate::commands::{Args, CommandError, CommandResult, Options};
 use crate::resp::Reply;
 use crate::resp::number::parse_double;
+use crate::store::set::Set;
 use crate::store::sorted_set::SortedSet;
-use crate::store::{Collection, Tx, ValueRef, hash_bytes};
+use crate::store::{Collection, Spelled, Text, Tx, ValueRef, hash_bytes};
 
-type Member<'a> = &'a [u8];
+type Member<'a> = Spelled<'a>;
 type Scored<'a> = (Member<'a>, f64);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -53,14 +54,15 @@ fn zero_if_nan(score: f64) -> f64 {
 
 #[derive(Clone, Copy)]
 enum Source<'a> {
-    Missing,
+    Plain(&'a Set),
     Sorted(&'a SortedSet),
 }
 
 impl<'a> Source<'a> {
     fn find(tx: &'a Tx, key: &[u8]) -> CommandResult<Self> {
         match tx.entry(key).map(|entry| entry.value()) {
-            None => Ok(Self::Missing),
+            None => Ok(Self::Plain(Set::empty())),
+            Some(ValueRef::Set(set)) => Ok(Self::Plain(set)),
             Some(ValueRef::SortedSet(set)) => Ok(Self::Sorted(set)),
             Some(_) => Err(CommandError::WRONG_TYPE),
         }
@@ -68,22 +70,24 @@ impl<'a> Source<'a> {
 
     fn len(self) -> usize {
         match self {
-            Self::Missing => 0,
+            Self::Plain(set) => set.len(),
             Self::Sorted(set) => set.len(),
         }
     }
 
     fn score(self, member: &[u8]) -> Option<f64> {
         match self {
-            Self::Missing => None,
+            Self::Plain(set) => set.contains(Text::Bytes(member)).then_some(1.0),
             Self::Sorted(set) => set.score(member),
         }
     }
 
     fn iter(self) -> Box<dyn Iterator<Item = Scored<'a>> + 'a> {
         match self {
-            Self::Missing => Box::new(std::iter::empty()),
-            Self::Sorted(set) => Box::new(set.iter()),
+            Self::Plain(set) => Box::new(set.iter().map(|member| (member.bytes(), 1.0))),
+            Self::Sorted(set) => {
+                Box::new(set.iter().map(|(member, score)| (Spelled::Borrowed(member), score)))
+            }
         }
     }
 }
@@ -170,7 +174,7 @@ impl<'a> Inputs<'a> {
             for (member, score) in source.iter() {
                 let score = zero_if_nan(self.aggregate.weigh(score, weight));
                 let is_it = |&at: &usize| items[at].0[..] == member[..];
-                match places.entry(hash_bytes(member), is_it, |&at| hash_bytes(items[at].0)) {
+                match places.entry(hash_bytes(&member), is_it, |&at| hash_bytes(&items[at].0)) {
                     Entry::Occupied(place) => {
                         let total = &mut items[*place.get()].1;
                         *total = self.aggregate.join(*total, score);
@@ -192,7 +196,7 @@ impl<'a> Inputs<'a> {
         smallest.iter().filter_map(move |(member, score)| {
             let first = zero_if_nan(aggregate.weigh(score, weight));
             let total = others.iter().try_fold(first, |total, &(other, weight)| {
-                Some(aggregate.join(total, aggregate.weigh(other.score(member)?, weight)))
+                Some(aggregate.join(total, aggregate.weigh(other.score(&member)?, weight)))
             })?;
             Some((member, total))
         })
@@ -210,7 +214,7 @@ impl<'a> Inputs<'a> {
             for (member, _) in other.iter() {
                 let is_it = |other: &Member<'a>| other[..] == member[..];
                 merged
-                    .entry(hash_bytes(member), is_it, |other| hash_bytes(other))
+                    .entry(hash_bytes(&member), is_it, |other| hash_bytes(other))
                     .or_insert(member);
             }
         }

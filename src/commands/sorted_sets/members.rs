@@ -3,11 +3,12 @@
 use smallvec::SmallVec;
 
 use super::Shape;
+use crate::commands::random::{self, Picks};
 use crate::commands::scan::{self, Scan};
 use crate::commands::{Args, CommandError, CommandResult};
 use crate::resp::Reply;
 use crate::resp::number::{parse_double, spell_double};
-use crate::store::sorted_set::{Direction, Item, SortedSet};
+use crate::store::sorted_set::{Direction, SortedSet};
 use crate::store::{Collection, Tx};
 
 #[derive(Clone, Copy, Default)]
@@ -159,52 +160,23 @@ pub fn rank(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, from: Direction) -> 
 }
 
 pub fn zrandmember(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    const MAX_REPEATED: u64 = 1 << 24;
-    let mut rng = tx.rng();
-    if args.len() == 2 {
-        reply.bulk_or_null(tx.get::<SortedSet>(args[1])?.map(|set| set.random(&mut rng).0));
+    let picks = (args.len() > 2).then(|| Picks::parse(args, "WITHSCORES")).transpose()?;
+    let empty = SortedSet::default();
+    let set = tx.get(args[1])?.unwrap_or(&empty);
+    let Some((picks, with_scores)) = picks else {
+        reply.bulk_or_null(random::one(tx.rng(), set.iter()).map(|(member, _)| member));
         return Ok(());
-    }
-    let (count, with_scores) = (args.int_in(2, -i64::MAX..=i64::MAX)?, args.len() > 3);
-    if args.len() > 4 || with_scores && !args.is(3, "WITHSCORES") {
-        return Err(CommandError::SYNTAX);
-    }
-    if with_scores && count.abs() > i64::MAX / 2 {
-        return Err(CommandError::Fixed("ERR value is out of range"));
-    }
-    let (shape, wanted) = (Shape::of(with_scores, reply), count.unsigned_abs() as usize);
-    match tx.get::<SortedSet>(args[1])? {
-        None => reply.array(0),
-        Some(_) if count < 0 && count.unsigned_abs() > MAX_REPEATED => {
-            return Err(CommandError::REPLY_TOO_LARGE);
-        }
-        Some(set) if count < 0 => shape.write(reply, (0..wanted).map(|_| set.random(&mut rng))),
-        Some(set) if wanted >= set.len() => {
-            shape.write(reply, set.range(0..set.len(), Direction::Descending));
-        }
-        Some(set) => shape.write(reply, pick_distinct(set, wanted, &mut rng).into_iter()),
-    }
-    Ok(())
-}
-
-fn pick_distinct<'a>(set: &'a SortedSet, count: usize, rng: &mut fastrand::Rng) -> Vec<Item<'a>> {
-    if count > set.len() / 4 {
-        return rng.choose_multiple(set.iter(), count);
-    }
-    let mut seen = std::collections::HashSet::with_capacity(count);
-    let picks = std::iter::repeat_with(|| set.random(rng));
-    picks.filter(|(member, _)| seen.insert(*member)).take(count).collect()
+    };
+    let shape = Shape::of(with_scores, reply);
+    shape.begin(reply, picks.count(set.len())?);
+    let items = (|| set.iter(), set.is_packed());
+    picks.answer(tx.rng(), items, reply, |reply, item| shape.write_item(reply, item))
 }
 
 pub fn zscan(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let (cursor, mut page, mut next) = (scan::cursor(args, 2)?, Vec::new(), 0);
     if let Some(set) = tx.get::<SortedSet>(args[1])? {
-        let scan = Scan::parse(args.options(3), |word, _| match word {
-            b"NOVALUES" => {
-                Err(CommandError::Fixed("ERR NOVALUES option can only be used in HSCAN"))
-            }
-            _ => Err(CommandError::SYNTAX),
-        })?;
+        let scan = Scan::parse(args.options(3), |word, _| scan::refuse(word))?;
         next =
             set.scan(cursor, scan.count, |item| page.extend(scan.matches(item.0).then_some(item)));
     }

@@ -115,20 +115,25 @@ impl Shape {
     }
 
     #[inline]
-    fn write<'a>(self, reply: &mut Reply, items: impl ExactSizeIterator<Item = Item<'a>>) {
-        reply.array(if self == Self::Flat { 2 * items.len() } else { items.len() });
-        for (member, score) in items {
-            if self == Self::Pairs {
-                reply.array(2);
-            }
-            reply.bulk(member);
-            if self != Self::Members {
-                reply.double(score);
-            }
-            if reply.overflowed() {
-                return;
-            }
+    fn begin(self, reply: &mut Reply, items: usize) {
+        reply.array(if self == Self::Flat { 2 * items } else { items });
+    }
+
+    #[inline]
+    fn write_item(self, reply: &mut Reply, (member, score): Item<'_>) {
+        if self == Self::Pairs {
+            reply.array(2);
         }
+        reply.bulk(member);
+        if self != Self::Members {
+            reply.double(score);
+        }
+    }
+
+    #[inline]
+    fn write<'a>(self, reply: &mut Reply, items: impl ExactSizeIterator<Item = Item<'a>>) {
+        self.begin(reply, items.len());
+        items.for_each(|item| self.write_item(reply, item));
     }
 }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::Shape;
-use crate::commands::{Args, CommandError, CommandResult, Wait};
+use crate::commands::{Args, CommandError, CommandResult, Wait, multi_pop};
 use crate::resp::Reply;
 use crate::store::sorted_set::{Direction, Items, SortedSet};
 use crate::store::{Collection, Kind, Tx};
@@ -77,24 +77,8 @@ struct MultiPop {
 
 impl MultiPop {
     fn parse(args: Args<'_>, at: usize) -> CommandResult<Self> {
-        let key_count =
-            args.at_least(at, 1, CommandError::Fixed("ERR numkeys should be greater than 0"))?;
-        let keys = at + 1..at + 1 + key_count;
-        let mut options = args.options(keys.end);
-        let from = match options.keyword().as_deref() {
-            Some(b"MIN") => Direction::Ascending,
-            Some(b"MAX") => Direction::Descending,
-            _ => return Err(CommandError::SYNTAX),
-        };
-        let mut count = None;
-        while let Some(word) = options.keyword() {
-            if &word[..] != b"COUNT" || count.is_some() {
-                return Err(CommandError::SYNTAX);
-            }
-            let too_few = CommandError::Fixed("ERR count should be greater than 0");
-            count = Some(args.at_least(options.position()?, 1, too_few)?);
-        }
-        Ok(Self { keys, from, count: count.unwrap_or(1) })
+        let ends = [("MIN", Direction::Ascending), ("MAX", Direction::Descending)];
+        multi_pop::parse(args, at, ends).map(|(keys, from, count)| Self { keys, from, count })
     }
 
     fn run(&self, tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult<bool> {

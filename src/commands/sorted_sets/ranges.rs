@@ -87,9 +87,7 @@ impl<'a> Bounds<'a> {
             Self::Names(min, max) => {
                 let rank = |cut| match cut {
                     NameCut::Start => 0,
-                    NameCut::At(cut) => set.count_members(|member| {
-                        Cut { value: cut.value, after_equal: cut.after_equal }.is_above(member)
-                    }),
+                    NameCut::At(cut) => set.count_members(|member| cut.is_above(member)),
                     NameCut::End => len,
                 };
                 (rank(min), rank(max))

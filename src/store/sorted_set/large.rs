@@ -77,15 +77,6 @@ impl Large {
         Items { set: self, ranks, leaf: &[] }
     }
 
-    pub fn random(&self, rng: &mut fastrand::Rng) -> Item<'_> {
-        loop {
-            let slot = &self.slots[rng.u32(..self.slots.end())];
-            if !slot.is_vacant() {
-                return slot.item();
-            }
-        }
-    }
-
     pub fn scan<'a>(&'a self, cursor: u64, count: usize, mut visit: impl FnMut(Item<'a>)) -> u64 {
         self.by_name.scan(cursor, count, |&slot| visit(self.slots[slot].item()))
     }
@@ -161,6 +152,15 @@ impl<'a> Items<'a> {
     #[inline]
     pub fn remaining(&self) -> usize {
         self.ranks.len()
+    }
+
+    pub fn pass(&mut self, count: usize, direction: Direction) {
+        let count = count.min(self.ranks.len());
+        match direction {
+            Direction::Ascending => self.ranks.start += count,
+            Direction::Descending => self.ranks.end -= count,
+        }
+        self.leaf = &[];
     }
 
     #[inline]

@@ -99,15 +99,9 @@ impl SortedSet {
         self.range(0..self.len(), Direction::Ascending)
     }
 
-    /// An item picked evenly from a set that is not empty.
-    pub fn random(&self, rng: &mut fastrand::Rng) -> Item<'_> {
-        match &self.0 {
-            Form::Small(small) => {
-                let rank = rng.usize(..small.len());
-                small.range(rank..rank + 1).next().expect("the rank exists")
-            }
-            Form::Large(large) => large.random(rng),
-        }
+    /// Whether skipping items takes a step for each.
+    pub fn is_packed(&self) -> bool {
+        matches!(self.0, Form::Small(_))
     }
 
     /// See [`Table::scan`](super::Table::scan). A small set is one page.
@@ -257,6 +251,14 @@ impl<'a> Iterator for Items<'a> {
             (Cursor::Small(items), Direction::Descending) => items.next_back(),
             (Cursor::Large(items), direction) => items.step(direction),
         }
+    }
+
+    fn nth(&mut self, count: usize) -> Option<Item<'a>> {
+        match &mut self.cursor {
+            Cursor::Large(items) => items.pass(count, self.direction),
+            Cursor::Small(_) => (0..count.min(self.len())).for_each(|_| _ = self.next()),
+        }
+        self.next()
     }
 
     #[inline]

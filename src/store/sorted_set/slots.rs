@@ -29,10 +29,6 @@ impl Slot {
         (self.member(), self.score)
     }
 
-    pub fn is_vacant(&self) -> bool {
-        self.member.is_none()
-    }
-
     #[inline]
     fn heap_len(&self) -> usize {
         self.member.as_ref().map_or(0, Pair::memory_usage)
@@ -85,7 +81,7 @@ impl Slots {
             self.vacant.shrink_to_fit();
         }
         self.heap_bytes -= last.heap_len();
-        (!last.is_vacant()).then(|| self.add(last))
+        last.member.is_some().then(|| self.add(last))
     }
 
     pub fn memory_usage(&self) -> usize {

@@ -65,8 +65,8 @@ fn check(set: &SortedSet, model: &Model, rng: &mut Rng) {
         assert_eq!(set.rank(member), Some((rank, score)));
         let lower = model.partition_point(|item| item.1 < score);
         assert_eq!(set.count_scores(|other| other < score), lower);
-        let (member, score) = set.random(rng);
-        assert_eq!(set.score(member), Some(score));
+        let from_the_top = set.range(0..set.len(), Direction::Descending).nth(set.len() - 1 - rank);
+        assert_eq!([set.iter().nth(rank), from_the_top], [Some((&member[..], score)); 2]);
     }
 }
 
