@@ -35,6 +35,8 @@ pub struct Loader {
     /// The first `save` replaces the default rules, and later ones add to it.
     has_seen_save: bool,
     depth: usize,
+    /// What relative paths count from: the working folder, until `dir` is given.
+    base: PathBuf,
 }
 
 impl Loader {
@@ -56,7 +58,7 @@ impl Loader {
         config.dir = absolute(config.dir);
         config.scripts = config.scripts.map(absolute);
         for path in [&mut config.logfile, &mut config.pidfile, &mut config.unixsocket] {
-            *path = path.take().map(|path| config.dir.join(path));
+            *path = path.take().map(|path| absolute(self.base.join(path)));
         }
         config
     }
@@ -98,6 +100,9 @@ impl Loader {
             self.config.save.splice(..0, earlier_rules);
         }
         self.has_seen_save |= is_save;
+        if setting.name() == "dir" {
+            self.base.clone_from(&self.config.dir);
+        }
         Ok(())
     }
 
@@ -105,7 +110,7 @@ impl Loader {
         if self.depth == MAX_INCLUDE_DEPTH {
             return Err(format!("files include each other more than {MAX_INCLUDE_DEPTH} deep"));
         }
-        let pattern = self.config.dir.join(pattern);
+        let pattern = self.base.join(pattern);
         self.depth += 1;
         let result = expand(&pattern)
             .map_err(|error| ConfigError::of_file(&pattern, error))
@@ -142,7 +147,7 @@ fn expand(pattern: &Path) -> io::Result<Vec<PathBuf>> {
         return Ok(vec![pattern.into()]);
     };
     let mut paths = Vec::new();
-    for entry in fs::read_dir(folder)? {
+    for entry in fs::read_dir(Path::new(".").join(folder))? {
         let found = entry?.file_name();
         let is_hidden = found.as_bytes().starts_with(b".") && !name.starts_with(b".");
         if !is_hidden && glob::matches(name, found.as_bytes()) {

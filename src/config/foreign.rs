@@ -112,6 +112,7 @@ pub const FOREIGN: &[Setting] = &[
     fixed("aof-timestamp-enabled", "no", "timestamps in the log"),
     fixed("rdb-del-sync-files", "no", "deleting the files of a synchronisation"),
     fixed("replica-ignore-maxmemory slave-ignore-maxmemory", "yes", "eviction on a replica"),
+    fixed("replica-read-only slave-read-only", "yes", "writable replicas"),
     fixed("replica-announced", "yes", "hiding a replica from Sentinel"),
     fixed("shutdown-on-sigint", "default", "other ways to stop on a signal"),
     fixed("shutdown-on-sigterm", "default", "other ways to stop on a signal"),

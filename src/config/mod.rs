@@ -68,7 +68,6 @@ pub struct Config {
     pub repl_timeout: u64,
     /// Seconds.
     pub repl_ping_replica_period: u64,
-    pub replica_read_only: bool,
     pub replica_serve_stale_data: bool,
     pub replica_priority: u32,
     /// Empty for the connection's own address.
@@ -165,7 +164,6 @@ impl Default for Config {
             repl_backlog_size: 1 << 20,
             repl_timeout: 60,
             repl_ping_replica_period: 10,
-            replica_read_only: true,
             replica_serve_stale_data: true,
             replica_priority: 100,
             replica_announce_ip: String::new(),

@@ -123,7 +123,6 @@ const HONOURED: &[Setting] = &[
     setting!("repl-backlog-size", repl_backlog_size, Size(1, i64::MAX), Always),
     setting!("repl-timeout", repl_timeout, POSITIVE, Always),
     setting!("repl-ping-replica-period repl-ping-slave-period", repl_ping_replica_period, POSITIVE, Always),
-    setting!("replica-read-only slave-read-only", replica_read_only, YesNo, Always),
     setting!("replica-serve-stale-data slave-serve-stale-data", replica_serve_stale_data, YesNo, Always),
     setting!("replica-priority slave-priority", replica_priority, COUNT, Always),
     setting!("replica-announce-ip slave-announce-ip", replica_announce_ip, Host, Always),

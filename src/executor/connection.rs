@@ -156,6 +156,7 @@ impl State {
         session.end_transaction();
         session.watches.release_dropped(&mut self.tx.observed);
         self.pubsub.unsubscribe_all(session);
+        self.stop_monitoring(&session.peer);
     }
 }
 
@@ -169,7 +170,8 @@ fn reset(
     state.tx.select(0);
     session.authenticated = state.config.requirepass.is_empty();
     session.reply_mode = ReplyMode::On;
-    session.peer.profile.lock().name = Box::default();
+    let mut profile = session.peer.profile.lock();
+    (profile.name, profile.no_evict, profile.no_touch) = Default::default();
     reply.set_protocol(Protocol::Resp2);
     reply.status("RESET");
     Ok(())

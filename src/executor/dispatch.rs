@@ -95,7 +95,11 @@ impl Executor {
         };
         let wait = self.state.settle(command, result, savepoint, start, reply);
         self.state.tick();
-        self.state.stats.commands[command.id].nanos += self.state.clock.saturating_sub(started);
+        let spent = self.state.clock.saturating_sub(started);
+        self.state.stats.commands[command.id].nanos += spent;
+        if spent >= self.state.admin.observe_from {
+            self.state.observe(command, args, &session.peer, (started, savepoint.held_messages));
+        }
         if let Some((ran, outcome)) = self.untimed_run.take() {
             ran.program().stats.record(outcome, self.state.clock.saturating_sub(started));
         }
@@ -125,6 +129,9 @@ impl State {
         let result = self.call(command, session, args, reply);
         if let Some(wait) = self.settle(command, result, savepoint, start, reply) {
             (wait.give_up)(reply);
+        }
+        if self.admin.monitors.any() {
+            self.show_script_call(command, args);
         }
     }
 

@@ -47,6 +47,8 @@ impl State {
             let profile = peer.profile.lock();
             if profile.last_active < idle_since
                 && !profile.blocked
+                && !profile.is_monitor
+                && profile.role == super::Role::Client
                 && profile.subscriptions == [0; 3]
             {
                 peer.close();

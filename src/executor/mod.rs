@@ -7,6 +7,7 @@ mod connection;
 mod dispatch;
 mod functions;
 mod housekeeping;
+mod missing;
 mod peer;
 mod pubsub;
 mod script_host;
@@ -21,7 +22,7 @@ mod transactions;
 use std::sync::Arc;
 
 pub use dispatch::execute_while_busy;
-pub use peer::{Endpoints, Mail, Peer};
+pub use peer::{Endpoints, Mail, Peer, Role};
 pub use session::{ReplyMode, Session};
 pub use shared::{Busy, Shared, Shutdown};
 pub use state::State;

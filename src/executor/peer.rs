@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::state::read_clock;
 use crate::config::OutputLimit;
 use crate::resp::Protocol;
 use crate::store::Millis;
@@ -43,6 +44,19 @@ pub struct Profile {
     /// Channels, patterns and shard channels.
     pub subscriptions: [usize; 3],
     pub blocked: bool,
+    pub role: Role,
+    pub is_monitor: bool,
+    pub no_evict: bool,
+    pub no_touch: bool,
+}
+
+/// What the other end of a connection is to this server.
+#[derive(Clone, Copy, Default, PartialEq)]
+pub enum Role {
+    #[default]
+    Client,
+    Replica,
+    Primary,
 }
 
 /// What has come for a connection from outside its own requests.
@@ -103,6 +117,9 @@ impl Peer {
 
     /// Answers the command that the client is blocked on.
     pub(super) fn unblock(&self, reply: &[u8]) {
+        let mut profile = self.profile.lock();
+        (profile.blocked, profile.last_active) = (false, (read_clock() / 1_000_000) as Millis);
+        drop(profile);
         self.post(|mailbox| {
             mailbox.mail.bytes.extend_from_slice(reply);
             mailbox.mail.unblocked = true;

@@ -100,6 +100,11 @@ impl PubSub {
         self.held.len()
     }
 
+    /// Holds any other frame that must not be seen before the unit commits.
+    pub fn hold_at(&mut self, place: usize, frame: Vec<u8>, listeners: Vec<Arc<Peer>>) {
+        self.held.insert(place, Held { frame, listeners });
+    }
+
     pub fn drop_held_after(&mut self, count: usize) {
         self.held.truncate(count);
     }
@@ -107,8 +112,10 @@ impl PubSub {
     pub fn deliver_held(&mut self, limit: OutputLimit) {
         for Held { mut frame, listeners } in self.held.drain(..) {
             for peer in listeners {
-                frame[0] =
-                    if peer.profile.lock().protocol == Protocol::Resp3 { b'>' } else { b'*' };
+                if let kind @ (b'*' | b'>') = &mut frame[0] {
+                    *kind =
+                        if peer.profile.lock().protocol == Protocol::Resp3 { b'>' } else { b'*' };
+                }
                 peer.deliver(&frame, limit);
             }
         }

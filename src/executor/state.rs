@@ -36,7 +36,7 @@ pub struct State {
 #[derive(Clone, Copy, Default)]
 pub struct UnitSavepoint {
     tx: Savepoint,
-    held_messages: usize,
+    pub(super) held_messages: usize,
     catalog: CatalogMark,
 }
 
@@ -74,6 +74,7 @@ impl State {
     pub fn set_config(&mut self, config: Config) {
         self.tx.max_string_len = config.proto_max_bulk_len;
         self.tx.frees_at_once = false;
+        self.admin.configure(&config);
         self.shared.config.write().clone_from(&config);
         self.config = config;
     }

@@ -30,6 +30,11 @@ const FAMILIES: &[(&str, &[Row])] = &[
     ("scripting", scripting::COMMANDS),
     ("scripting", functions::COMMANDS),
     ("pubsub", pubsub::COMMANDS),
+    ("connection", admin::client::COMMANDS),
+    ("server", admin::command::COMMANDS),
+    ("server", admin::monitor::COMMANDS),
+    ("server", admin::server::COMMANDS),
+    ("server", admin::slowlog::COMMANDS),
     ("server", admin::config::COMMANDS),
     ("server", admin::info::COMMANDS),
 ];
@@ -100,7 +105,11 @@ impl Table {
     pub fn unknown(&self, args: Args<'_>) -> CommandError {
         const SHOWN: usize = 128;
         let clip = |at: usize, room: usize| &args.0[at][..args[at].len().min(room)];
-        if self.by_name(args[0]).is_some() {
+        let is_subcommand = self.by_name(args[0]).is_some();
+        if let Some(error) = super::missing::explain(args, is_subcommand) {
+            return error;
+        }
+        if is_subcommand {
             let help = format!("'. Try {} HELP.", args.name().to_uppercase());
             return CommandError::join(&[
                 b"ERR unknown subcommand '",

@@ -1,0 +1,65 @@
+//! MEMORY, SHUTDOWN, and the little there is to say about users and modules.
+
+use crate::commands::{Args, CommandError, CommandResult, Keys, flags::*};
+use crate::executor::table::{Handler, Row};
+use crate::executor::{Session, Shared, Shutdown};
+use crate::memory;
+use crate::resp::Reply;
+use crate::store::Tx;
+
+#[rustfmt::skip]
+pub const COMMANDS: &[Row] = &[
+    Row::new("memory|usage", Handler::Data(memory_usage)).arity(-3).keys(Keys::range(2, 2)).flags(&[READONLY])
+        .doc("key [SAMPLES count]", "Estimates the bytes that a key and its value take."),
+    Row::new("memory|purge", Handler::Data(|_, _, reply| { memory::release_unused(); reply.ok(); Ok(()) })).arity(2)
+        .doc("", "Gives freed memory back to the system."),
+    Row::new("shutdown", Handler::Unlocked(shutdown)).flags(&[ADMIN, NO_SCRIPT, NO_MULTI])
+        .doc("[NOSAVE|SAVE] [NOW] [FORCE] [ABORT]", "Stops the server."),
+    Row::new("acl|whoami", Handler::Data(|_, _, reply| { reply.bulk("default"); Ok(()) })).arity(2).flags(&[NO_SCRIPT])
+        .doc("", "Gives the connection's user, which is always `default`."),
+    Row::new("acl|users", Handler::Data(|_, _, reply| { reply.bulks(["default"]); Ok(()) })).arity(2).flags(&[ADMIN, NO_SCRIPT])
+        .doc("", "Lists the users. There is only `default`."),
+    Row::new("module|list", Handler::Data(|_, _, reply| { reply.array(0); Ok(()) })).arity(2).flags(&[ADMIN, NO_SCRIPT])
+        .doc("", "Lists the modules. There are none."),
+];
+
+fn memory_usage(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let mut options = args.options(3);
+    while let Some(word) = options.keyword() {
+        if &word[..] != b"SAMPLES" || options.int()? < 0 {
+            return Err(CommandError::SYNTAX);
+        }
+    }
+    match tx.peek(args[2]) {
+        Some(entry) => reply.count(entry.memory_usage()),
+        None => reply.null(),
+    }
+    Ok(())
+}
+
+fn shutdown(
+    shared: &Shared,
+    session: &mut Session,
+    args: Args<'_>,
+    _: &mut Reply,
+) -> CommandResult {
+    let (mut how, mut options) = (Shutdown::AsConfigured, args.options(1));
+    while let Some(word) = options.keyword() {
+        match &word[..] {
+            b"SAVE" if how != Shutdown::NoSave => how = Shutdown::Save,
+            b"NOSAVE" if how != Shutdown::Save => how = Shutdown::NoSave,
+            b"NOW" | b"FORCE" => {}
+            b"ABORT" if args.len() == 2 => {
+                return Err(CommandError::Fixed("ERR No shutdown in progress."));
+            }
+            _ => return Err(CommandError::SYNTAX),
+        }
+    }
+    if let Some(busy) = shared.busy().filter(|_| how != Shutdown::NoSave) {
+        return Err(busy.error());
+    }
+    shared.request_shutdown(how);
+    // There is no reply: the connection ends with the server.
+    session.blocked = Some(None);
+    Ok(())
+}

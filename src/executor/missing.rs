@@ -1,0 +1,49 @@
+//! Redis's commands that tidelock lacks, so that the error can name the feature.
+
+use crate::commands::{Args, CommandError};
+
+/// A feature, and patterns for the names of its commands.
+const MISSING: &[(&str, &str)] = &[
+    ("ACL users", "acl|*"),
+    ("client tracking", "client|tracking client|trackinginfo client|caching client|getredir"),
+    ("pausing clients", "client|pause client|unpause"),
+    ("hash-field expiry", "hexpire* hpexpire* httl hpttl hpersist hgetex hsetex"),
+    ("geo indexes", "geoadd geodist geohash geopos georadius* geosearch*"),
+    ("HyperLogLog", "pfadd pfcount pfmerge pfdebug pfselftest"),
+    ("modules", "module|* json.* ft.* ts.* bf.* cf.* cms.* topk.* tdigest.*"),
+    (
+        "arrays",
+        "arcount ardel ardelrange arget argetrange argrep arinfo arinsert arlastitems arlen \
+        armget armset arnext arop arring arscan arseek arset",
+    ),
+    (
+        "vector sets",
+        "vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim",
+    ),
+    ("DEBUG", "debug"),
+    ("the Lua debugger", "script|debug"),
+    ("the latency monitor", "latency"),
+    ("tracking hot keys; CONFLICTS lists the contended ones", "hotkeys"),
+    ("memory reports; see INFO memory", "memory|doctor memory|stats memory|malloc-stats"),
+    ("MIGRATE; use DUMP and RESTORE", "migrate"),
+    ("FAILOVER; use Sentinel", "failover"),
+];
+
+const CLUSTER: &[&str] =
+    &["cluster", "readonly", "readwrite", "asking", "restore-asking", "trimslots"];
+
+/// The error for a request that the table does not know, if Redis would know it.
+pub fn explain(args: Args<'_>, is_subcommand: bool) -> Option<CommandError> {
+    if CLUSTER.iter().any(|name| args.is(0, name)) {
+        return Some(CommandError::Fixed("ERR This instance has cluster support disabled"));
+    }
+    let words = args.get(..=usize::from(is_subcommand))?;
+    let name = words.iter().all(|word| word.len() <= 32).then(|| words.join(&b'|'))?;
+    let matches =
+        |pattern: &str| crate::resp::glob::matches_ignoring_case(pattern.as_bytes(), &name);
+    let (feature, _) = MISSING.iter().find(|(_, patterns)| patterns.split(' ').any(matches))?;
+    // Libraries that fall back on an older command look for the usual start.
+    let lead = if is_subcommand { "ERR unknown subcommand '" } else { "ERR unknown command '" };
+    let tail = format!("': tidelock does not support {feature}");
+    Some(CommandError::join(&[lead.as_bytes(), words.last()?, tail.as_bytes()]))
+}
