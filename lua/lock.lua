@@ -22,7 +22,7 @@ if #KEYS ~= 2 or #ARGV ~= argument_counts[action] or owner == '' then
 elseif KEYS[1] == KEYS[2] then
   return redis.error_reply('ERR the lock and the fence are the same key')
 elseif milliseconds and not (string.find(milliseconds, '^[1-9]%d*$') and #milliseconds <= 15) then
-  return redis.error_reply('ERR the milliseconds must be a whole number above 0, of up to 15 digits')
+  return redis.error_reply('ERR the milliseconds must be a whole number from 1 to 10^15 - 1')
 end
 
 -- MGET passes over a key of another type as if it were missing. GET raises WRONGTYPE.

@@ -16,7 +16,7 @@ if #KEYS ~= 1 or #ARGV ~= argument_counts[action] or customer == '' then
     'ERR usage: SEAT , hold CUSTOMER MILLISECONDS | confirm CUSTOMER | release CUSTOMER'
   )
 elseif milliseconds and not (string.find(milliseconds, '^[1-9]%d*$') and #milliseconds <= 15) then
-  return redis.error_reply('ERR the milliseconds must be a whole number above 0, of up to 15 digits')
+  return redis.error_reply('ERR the milliseconds must be a whole number from 1 to 10^15 - 1')
 end
 
 local seat = redis.call('GET', KEYS[1])

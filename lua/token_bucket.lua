@@ -48,6 +48,6 @@ end
 tokens = tokens - cost
 local full_in = math.ceil((capacity - tokens) / rate * 1000) + 1
 
-redis.call('HSET', KEYS[1], 'tokens', string.format('%.17g', tokens), 'at', string.format('%d', now))
+redis.call('HSET', KEYS[1], 'tokens', tokens, 'at', string.format('%d', now))
 redis.call('PEXPIRE', KEYS[1], string.format('%d', full_in))
 return { 1, math.floor(tokens), 0 }

@@ -14,8 +14,9 @@ return {
     local scores = redis.batch(run.keys, function(page)
       return 'ZSCORE', key('ranking'), page
     end)
-    if sum(views) ~= run.completed then
-      return false, string.format('%d of %d views were lost', run.completed - sum(views), run.completed)
+    local lost = run.completed - sum(views)
+    if lost ~= 0 then
+      return false, string.format('%d of %d views were lost', lost, run.completed)
     end
     for page = 1, run.keys do
       if tonumber(views[page]) ~= tonumber(scores[page]) then

@@ -39,6 +39,7 @@ return {
       end
       charges = charges + both[2] / AMOUNT
     end
-    return charges == payments, string.format('%d payments were charged %d times', payments, charges)
+    return charges == payments,
+      string.format('%d payments were charged %d times', payments, charges)
   end,
 }

@@ -25,7 +25,7 @@ return {
 
   invariant = function(run)
     if run.counts['taken away'] > 0 then
-      return false, string.format('%d held seats went to a second customer', run.counts['taken away'])
+      return false, string.format('%d seats were held twice', run.counts['taken away'])
     end
     local held = sum(redis.batch(run.keys, function(n)
       return 'EXISTS', key('seat', n)

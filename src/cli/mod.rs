@@ -1,5 +1,7 @@
 //! Arguments and subcommands.
 
+mod compare;
+mod recipes;
 mod serve;
 mod service;
 
@@ -15,6 +17,8 @@ type Subcommand = (&'static str, &'static str, fn(Vec<OsString>) -> ExitCode);
 
 #[rustfmt::skip]
 const SUBCOMMANDS: &[Subcommand] = &[
+    ("compare", "Measures a Lua script against the same logic as a WATCH loop", compare::run),
+    ("recipes", "Lists the built-in scripts, or prints one", recipes::run),
 ];
 
 pub fn main() -> ExitCode {

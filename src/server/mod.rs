@@ -15,6 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::Config;
 use crate::executor::{Executor, Shared, Shutdown};
+use crate::recipes::{self, RecipeError};
 use hub::Hub;
 use listener::Listener;
 
@@ -27,6 +28,8 @@ pub enum ServerError {
     Listen { address: String, source: io::Error },
     #[error("cannot start the server's threads: {0}")]
     Threads(io::Error),
+    #[error("scripts: {0}")]
+    Scripts(#[from] RecipeError),
 }
 
 /// A server on threads of its own. Dropping it stops it; do that outside any async task.
@@ -61,7 +64,13 @@ impl Server {
             .build()
             .map_err(ServerError::Threads)?;
         let shared = Arc::new(Shared::new(config.clone(), hub::hand_off_sockets));
-        let hub = Arc::new(Hub::new(Executor::new(config, shared)));
+        let scripts = recipes::with_folder(config.scripts.as_deref())?;
+        let mut executor = Executor::new(config, shared);
+        for script in scripts {
+            let loaded = executor.preload_script(&script.name, &script.source);
+            loaded.map_err(|error| RecipeError::Invalid(error.in_file(script.path.display())))?;
+        }
+        let hub = Arc::new(Hub::new(executor));
         let address = listeners.iter().find_map(Listener::address);
         runtime.spawn(keep_house(hub.clone()));
         for listener in listeners {

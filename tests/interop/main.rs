@@ -4,3 +4,4 @@
 mod support;
 
 mod peer;
+mod recipes;

@@ -14,6 +14,13 @@ use super::stack::Stack;
 use crate::script::Host;
 use crate::script::context::Context;
 
+/// LuaJIT is built without its FFI, but mlua's safe API, which runs scenario files, links to this.
+// SAFETY: that build of LuaJIT defines no symbol of this name, and mlua declares this signature.
+#[unsafe(no_mangle)]
+extern "C-unwind" fn luaopen_ffi(_: *mut ffi::lua_State) -> c_int {
+    0
+}
+
 pub struct State {
     thread: NonNull<ffi::lua_State>,
     context: NonNull<Context>,

@@ -1,0 +1,280 @@
+//! `tidelock compare`: its arguments, progress bar, output files and exit code.
+
+use std::ffi::OsString;
+use std::fs::{self, OpenOptions};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::Parser;
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::recipes::print;
+use crate::compare::report::Report;
+use crate::compare::{Endpoint, Error, Plan, Scenario, Settings, Watchdog};
+
+const MAX_CLIENTS: i64 = 1000;
+const MAX_KEYS: u64 = 1_000_000;
+const EXIT_USAGE: u8 = 2;
+const EXIT_INTERRUPTED: u8 = 130;
+
+const SCENARIO_HELP: &str = "\
+A scenario is a Lua file like this one:
+
+  return {
+    script = [[
+      local seen = redis.call('GET', KEYS[1]) or 0
+      redis.call('SET', KEYS[1], seen + ARGV[1])
+    ]],                                   -- or script_file = 'mine.lua'
+    request = function(run)               -- gives KEYS and ARGV
+      return { key('n', math.random(run.keys)) }, { 1 }
+    end,
+    invariant = function(run)             -- checked after every run
+      local values = redis.batch(run.keys, function(n) return 'GET', key('n', n) end)
+      return sum(values) == run.completed, 'updates were lost'
+    end,
+  }
+
+It may also have setup(run), tally(reply, keys, args) and expected_errors; see docs/scenarios.md.";
+
+/// Measure one Lua script three ways: on the server, as a WATCH retry loop, and unprotected
+#[derive(Parser)]
+#[command(name = "tidelock compare", bin_name = "tidelock compare", after_help = SCENARIO_HELP, args_override_self = true)]
+struct Arguments {
+    /// A recipe's name (see `tidelock recipes`), `all`, or a scenario file
+    #[arg(value_name = "SCENARIO", default_value = "transfer")]
+    scenarios: Vec<String>,
+    /// Numbers of concurrent clients
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1,8,64", value_parser = clap::value_parser!(u16).range(1..=MAX_CLIENTS))]
+    clients: Vec<u16>,
+    /// Numbers of keys that the clients share; fewer means more contention
+    #[arg(long, value_name = "N,...", value_delimiter = ',', default_value = "1,1000", value_parser = clap::value_parser!(u64).range(1..=MAX_KEYS))]
+    keys: Vec<u64>,
+    /// The length of each run
+    #[arg(long, value_name = "S", default_value = "1", value_parser = |text: &str| duration(text, "s", "1ms", "600s"))]
+    seconds: Duration,
+    /// Network delay to add to each round trip, such as 1ms or 250us
+    #[arg(long, value_name = "TIME", default_value = "0", value_parser = |text: &str| duration(text, "", "0", "1s"))]
+    rtt: Duration,
+    /// Wait a random time before a retry, up to TIME (1ms if left out) and doubling to 64 times that
+    #[arg(long, value_name = "TIME", num_args = 0..=1, default_missing_value = "1ms", value_parser = |text: &str| duration(text, "", "0", "1s"))]
+    backoff: Option<Duration>,
+    /// Give a request up after this many retries [default: never]
+    #[arg(long, value_name = "N")]
+    max_retries: Option<u64>,
+    /// Use this server, as redis://[[user]:password@]host[:port][/db]; repeat to compare several
+    #[arg(long, value_name = "URL")]
+    url: Vec<String>,
+    /// Run the embedded server too, beside those of --url
+    #[arg(long)]
+    embedded: bool,
+    /// Write the rows as JSON; with -, to stdout, and the table to stderr
+    #[arg(long, value_name = "FILE|-")]
+    json: Option<PathBuf>,
+    /// Write a report with charts, as one self-contained page
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    /// Write the throughput chart alone
+    #[arg(long, value_name = "FILE")]
+    svg: Option<PathBuf>,
+    /// Stop if a server is silent, or Lua runs without returning, for this long
+    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = |text: &str| duration(text, "s", "100ms", "3600s"))]
+    timeout: Duration,
+    /// Seeds the scenarios' math.random
+    #[arg(long, value_name = "N", default_value = "1")]
+    seed: u32,
+}
+
+/// `arguments` starts with the word `compare`.
+pub fn run(arguments: Vec<OsString>) -> ExitCode {
+    let parsed = Arguments::try_parse_from(&arguments);
+    let (message, code) = match parsed.as_ref().map(|parsed| (parsed, parsed.plan())) {
+        Err(help) if !help.use_stderr() => return ExitCode::from(u8::from(help.print().is_err())),
+        Err(error) => {
+            (error.to_string().trim_start_matches("error: ").trim_end().to_owned(), EXIT_USAGE)
+        }
+        Ok((_, Err(problem))) => (problem, EXIT_USAGE),
+        Ok((parsed, Ok(plan))) => match parsed.carry_out(&plan) {
+            Ok(()) => return ExitCode::SUCCESS,
+            Err(error @ Error::Interrupted) => {
+                (format!("{error}; no keys are left behind"), EXIT_INTERRUPTED)
+            }
+            Err(error) => (error.to_string(), 1),
+        },
+    };
+    eprintln!("tidelock compare: {}", without_urls(message, &arguments));
+    ExitCode::from(code)
+}
+
+/// A URL in the wrong place is quoted back in errors, whole or in the pieces that commas make.
+fn without_urls(mut message: String, arguments: &[OsString]) -> String {
+    for argument in arguments.iter().map(|argument| argument.to_string_lossy()) {
+        if looks_like_url(&argument) {
+            let value = argument.strip_prefix("--").and_then(|option| option.split_once('='));
+            let value = value.map_or(&*argument, |(_, value)| value);
+            message = message.replace(value, "<URL>");
+            for piece in value.split([',', '=']) {
+                message = message.replace(&format!("'{piece}'"), "'<URL>'");
+            }
+        }
+    }
+    message
+}
+
+fn looks_like_url(text: &str) -> bool {
+    text.contains("://") || text.contains('@') && text.contains(':')
+}
+
+impl Arguments {
+    fn plan(&self) -> Result<Plan, String> {
+        let mut scenarios = Vec::new();
+        for wanted in &self.scenarios {
+            match wanted.as_str() {
+                "all" => scenarios.extend(Scenario::built_in_names().map(String::from)),
+                url if looks_like_url(url) && !Path::new(url).exists() => {
+                    return Err("a server's URL needs --url in front of it".to_owned());
+                }
+                _ => scenarios.push(wanted.clone()),
+            }
+        }
+        let servers = self.url.iter().zip(1..).map(|(url, number)| {
+            Endpoint::parse(url)
+                .map_err(|problem| format!("cannot use --url number {number}: {problem}"))
+        });
+        let plan = Plan {
+            scenarios: distinct(scenarios),
+            embedded: self.embedded || self.url.is_empty(),
+            servers: servers.collect::<Result<_, _>>()?,
+            clients: distinct(self.clients.iter().map(|&clients| clients.into())),
+            keys: distinct(self.keys.iter().copied()),
+            settings: Settings {
+                duration: self.seconds,
+                rtt: self.rtt,
+                backoff: self.backoff.unwrap_or_default(),
+                max_retries: self.max_retries,
+                seed: self.seed.into(),
+            },
+            timeout: self.timeout,
+        };
+        let paths: Vec<_> = self.outputs().map(|(path, _)| path).collect();
+        if distinct(&paths).len() < paths.len() {
+            return Err("--json, --html and --svg each need a file of their own".to_owned());
+        }
+        paths.into_iter().filter(|path| !is_stdout(path)).try_for_each(check_writable)?;
+        Ok(plan)
+    }
+
+    fn outputs(&self) -> impl Iterator<Item = (&Path, Format)> {
+        let formats: [(_, Format); 3] =
+            [(&self.json, Report::json), (&self.html, Report::html), (&self.svg, Report::svg)];
+        formats.into_iter().filter_map(|(path, format)| Some((path.as_deref()?, format)))
+    }
+
+    fn carry_out(&self, plan: &Plan) -> Result<(), Error> {
+        let watchdog = Arc::new(Watchdog::default());
+        stop_on_signals(watchdog.clone())
+            .map_err(|error| Error::Local(format!("cannot listen for Ctrl-C: {error}")))?;
+        let style = ProgressStyle::with_template("{bar:24} {pos}/{len} {wide_msg}");
+        let bar =
+            ProgressBar::new(plan.run_count()).with_style(style.expect("the template is valid"));
+        let report = plan.run(watchdog, |progress| {
+            bar.set_position(progress.runs_done);
+            bar.set_message(format!("{}: {}", progress.scenario, progress.doing));
+        });
+        bar.finish_and_clear();
+        let report = report?;
+
+        if self.outputs().any(|(path, _)| is_stdout(path)) {
+            eprint!("{}", report.text());
+        } else {
+            print(report.text().as_bytes()).map_err(Error::Local)?;
+        }
+        for (path, format) in self.outputs() {
+            if is_stdout(path) {
+                print(format(&report).as_bytes()).map_err(Error::Local)?;
+            } else {
+                fs::write(path, format(&report))
+                    .map_err(|error| Error::Local(unwritable(path, &error)))?;
+                eprintln!("Wrote {}", path.display());
+            }
+        }
+        report.failure().map_or(Ok(()), |failure| Err(Error::Scenario(failure)))
+    }
+}
+
+type Format = fn(&Report) -> String;
+
+fn is_stdout(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// Finds out before the runs, and leaves the file as it was.
+fn check_writable(path: &Path) -> Result<(), String> {
+    if path.extension().is_some_and(|ending| ending.eq_ignore_ascii_case("lua")) {
+        let path = path.display();
+        return Err(format!(
+            "will not write a report over {path}; --json, --html and --svg each take a file name"
+        ));
+    }
+    let checked = match OpenOptions::new().write(true).create_new(true).open(path) {
+        Ok(_) => fs::remove_file(path),
+        // Opening a pipe would wait for its reader, and closing it would send that reader away.
+        Err(_) if path.is_file() || path.is_dir() => {
+            OpenOptions::new().append(true).open(path).map(drop)
+        }
+        Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Ok(()),
+        Err(error) => Err(error),
+    };
+    checked.map_err(|error| unwritable(path, &error))
+}
+
+fn unwritable(path: &Path, error: &io::Error) -> String {
+    format!("cannot write {}: {error}", path.display())
+}
+
+/// Later signals change nothing, since removing the keys has time limits of its own.
+fn stop_on_signals(watchdog: Arc<Watchdog>) -> io::Result<()> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    for kind in [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()] {
+        let (mut signals, watchdog) = (runtime.block_on(async { signal(kind) })?, watchdog.clone());
+        runtime.spawn(async move {
+            signals.recv().await;
+            watchdog.stop();
+        });
+    }
+    std::thread::Builder::new()
+        .spawn(move || runtime.block_on(std::future::pending::<()>()))
+        .map(drop)
+}
+
+fn distinct<T: PartialEq>(items: impl IntoIterator<Item = T>) -> Vec<T> {
+    let mut kept = Vec::new();
+    for item in items {
+        if !kept.contains(&item) {
+            kept.push(item);
+        }
+    }
+    kept
+}
+
+/// Reads a time such as `1.5ms`, which must lie from `least` to `most`.
+fn duration(text: &str, default_unit: &str, least: &str, most: &str) -> Result<Duration, String> {
+    let read = |text: &str| {
+        let text = text.trim().to_lowercase();
+        let (number, unit) = text.split_at(text.trim_end_matches(char::is_alphabetic).len());
+        let number: f64 = number.trim().parse().ok()?;
+        let per_second = match if unit.is_empty() { default_unit } else { unit } {
+            "s" => 1.0,
+            "ms" => 1e3,
+            "us" | "µs" | "μs" => 1e6,
+            "" if number == 0.0 => 1.0,
+            _ => return None,
+        };
+        Duration::try_from_secs_f64(number / per_second).ok()
+    };
+    let within = read(text).filter(|&time| (read(least)..=read(most)).contains(&Some(time)));
+    within.ok_or_else(|| format!("give a time from {least} to {most}, with a unit: us, ms or s"))
+}

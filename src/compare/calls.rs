@@ -1,0 +1,76 @@
+//! What a command does, as far as translating it and fencing it in need to know.
+
+use smallvec::SmallVec;
+
+use super::wording::printable;
+use crate::commands::{Args, Keys, Spec, flags};
+use crate::executor::table::table;
+
+/// These neither read nor change any data.
+pub const HARMLESS: [&str; 3] = ["time", "ping", "echo"];
+/// A channel is fenced in like a key.
+pub const PUBLISHING: [&str; 2] = ["publish", "spublish"];
+/// These reach beyond the keys they name: to patterns, other databases or other servers.
+const FAR_REACHING: [&str; 7] =
+    ["sort", "sort_ro", "copy", "move", "migrate", "georadius", "georadiusbymember"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    Harmless,
+    /// Reads the keys it names, and nothing else.
+    Read,
+    /// Changes the keys it names, or publishes.
+    Write,
+    /// Anything else: FLUSHALL, KEYS, SELECT, SORT, a command that tidelock does not know.
+    Unconfined,
+}
+
+pub fn effect(spec: Option<&Spec>) -> Effect {
+    let Some(spec) = spec else { return Effect::Unconfined };
+    if HARMLESS.contains(&spec.name) {
+        Effect::Harmless
+    } else if PUBLISHING.contains(&spec.name) {
+        Effect::Write
+    } else if matches!(spec.keys, Keys::None)
+        || spec.flags.has(flags::NO_SCRIPT)
+        || FAR_REACHING.contains(&spec.name)
+    {
+        Effect::Unconfined
+    } else if spec.flags.has(flags::READONLY) {
+        Effect::Read
+    } else {
+        Effect::Write
+    }
+}
+
+/// Which arguments name a key or a channel.
+pub fn names(spec: &Spec) -> Keys {
+    if PUBLISHING.contains(&spec.name) { Keys::FIRST } else { spec.keys }
+}
+
+pub struct Call<'a> {
+    pub args: &'a [&'a [u8]],
+    pub spec: Option<&'static Spec>,
+    pub effect: Effect,
+    pub keys: SmallVec<[&'a [u8]; 4]>,
+}
+
+impl<'a> Call<'a> {
+    pub fn new(args: &'a [&'a [u8]]) -> Self {
+        let spec = table().find(Args(args)).map(|command| &command.spec);
+        let positions = spec
+            .filter(|spec| spec.accepts(args.len()))
+            .map(|spec| names(spec).positions(Args(args)));
+        let keys = positions.into_iter().flatten().filter_map(|at| args.get(at).copied()).collect();
+        Self { args, spec, effect: effect(spec), keys }
+    }
+
+    pub fn name(&self) -> String {
+        printable(self.args.first().copied().unwrap_or_default()).to_uppercase()
+    }
+
+    /// A command about keys in which none could be found.
+    pub fn is_malformed(&self) -> bool {
+        matches!(self.effect, Effect::Read | Effect::Write) && self.keys.is_empty()
+    }
+}

@@ -1,0 +1,246 @@
+//! A blocking RESP2 client that counts its round trips and never waits without a limit.
+
+use std::io::{self, BufReader, ErrorKind, Read, Write};
+use std::net::{TcpStream, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use super::delay::Delay;
+use super::endpoint::Endpoint;
+use super::error::{Error, Result};
+use super::watchdog::{self, Watchdog};
+use super::wording::printable;
+use crate::resp::{Frame, write_request};
+
+/// How often a thread that waits for a reply shows its pulse.
+const WAKE_INTERVAL: Duration = Duration::from_millis(50);
+/// The most commands that set-up and clean-up send in one round trip.
+pub const BATCH: usize = 1000;
+
+/// Errors that are about the server's state, whatever was asked.
+const SERVER_FAULTS: [&str; 13] = [
+    "NOAUTH",
+    "NOPERM",
+    "DENIED",
+    "READONLY",
+    "OOM",
+    "BUSY",
+    "LOADING",
+    "MISCONF",
+    "MASTERDOWN",
+    "NOREPLICAS",
+    "MOVED",
+    "CROSSSLOT",
+    "CLUSTERDOWN",
+];
+
+struct Socket {
+    stream: TcpStream,
+    deadline: Instant,
+}
+
+impl Read for Socket {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        // One deadline covers the whole round trip, so a reply that trickles in ends too.
+        while Instant::now() < self.deadline {
+            match self.stream.read(buffer) {
+                Err(error) if is_timeout(&error) => watchdog::beat(),
+                result => return result,
+            }
+        }
+        Err(ErrorKind::TimedOut.into())
+    }
+}
+
+fn is_timeout(error: &io::Error) -> bool {
+    matches!(error.kind(), ErrorKind::WouldBlock | ErrorKind::TimedOut)
+}
+
+pub struct Connection {
+    socket: BufReader<Socket>,
+    endpoint: Endpoint,
+    timeout: Duration,
+    outgoing: Vec<u8>,
+    watchdog: Option<Arc<Watchdog>>,
+    pub(super) delay: Delay,
+    pub(super) round_trips: u64,
+}
+
+impl Connection {
+    /// Connects, logs in and selects the database.
+    pub(super) fn open(
+        endpoint: &Endpoint,
+        timeout: Duration,
+        watchdog: Option<Arc<Watchdog>>,
+    ) -> Result<Self> {
+        let stream = connect(endpoint, timeout)?;
+        let mut connection = Self {
+            socket: BufReader::new(Socket { stream, deadline: Instant::now() }),
+            endpoint: endpoint.clone(),
+            timeout,
+            outgoing: Vec::new(),
+            watchdog,
+            delay: Delay::default(),
+            round_trips: 0,
+        };
+        connection.log_in()?;
+        connection.round_trips = 0;
+        Ok(connection)
+    }
+
+    fn log_in(&mut self) -> Result<()> {
+        let Endpoint { user, password, database, .. } = self.endpoint.clone();
+        if let Some(password) = password {
+            let words: Vec<_> =
+                [Some(b"AUTH".to_vec()), user, Some(password)].into_iter().flatten().collect();
+            // Neither the reply nor its first bytes are shown, since it may repeat the password.
+            self.send(&words);
+            self.flush()?;
+            let cause = match Frame::read(&mut self.socket) {
+                Ok(Frame::Status(_)) => None,
+                Ok(Frame::Error(text)) => Some(login_failure(&String::from_utf8_lossy(&text))),
+                Err(error) if error.kind() != ErrorKind::InvalidData => {
+                    return Err(self.lost(&error));
+                }
+                _ => Some("does not speak the Redis protocol"),
+            };
+            cause.map_or(Ok(()), |cause| Err(self.fault(cause)))?;
+        }
+        if database != 0
+            && matches!(self.call(&["SELECT", &database.to_string()])?, Frame::Error(_))
+        {
+            return Err(self.fault("has no database with the number in the URL"));
+        }
+        self.demand(&["PING"]).map(drop)
+    }
+
+    /// Adds a command to the next round trip.
+    pub fn send(&mut self, command: &[impl AsRef<[u8]>]) {
+        write_request(&mut self.outgoing, command);
+    }
+
+    pub(super) fn send_encoded(&mut self, command: &[u8]) {
+        self.outgoing.extend_from_slice(command);
+    }
+
+    /// Starts a round trip. Each command sent then has a reply to [`Self::read`].
+    pub fn flush(&mut self) -> Result<()> {
+        self.delay.wait();
+        if self.watchdog.as_ref().is_some_and(|watchdog| watchdog.is_stopped()) {
+            return Err(Error::Interrupted);
+        }
+        watchdog::beat();
+        self.round_trips += 1;
+        let socket = self.socket.get_mut();
+        let written = socket.stream.write_all(&self.outgoing);
+        socket.deadline = Instant::now() + self.timeout;
+        self.outgoing.clear();
+        written.map_err(|error| self.lost(&error))
+    }
+
+    /// The next reply, which may be the command's own error.
+    pub fn read(&mut self) -> Result<Frame> {
+        let reply = Frame::read(&mut self.socket).map_err(|error| self.lost(&error))?;
+        let Frame::Error(text) = &reply else { return Ok(reply) };
+        match text.split(|&byte| byte == b' ').next().unwrap_or_default() {
+            b"NOAUTH" => Err(self.fault("needs a password: give it as redis://:PASSWORD@host")),
+            code if SERVER_FAULTS.iter().any(|fault| fault.as_bytes() == code) => {
+                Err(self.refusal("a command", text))
+            }
+            _ => Ok(Frame::Error(self.without_credentials(text))),
+        }
+    }
+
+    /// The reply to a command that has no reason to fail.
+    pub fn read_success(&mut self, command: &str) -> Result<Frame> {
+        match self.read()? {
+            Frame::Error(text) => Err(self.refusal(command, &text)),
+            reply => Ok(reply),
+        }
+    }
+
+    pub fn call(&mut self, command: &[impl AsRef<[u8]>]) -> Result<Frame> {
+        self.send(command);
+        self.flush()?;
+        self.read()
+    }
+
+    /// Calls a command that has no reason to fail.
+    pub(super) fn demand(&mut self, command: &[impl AsRef<[u8]>]) -> Result<Frame> {
+        self.send(command);
+        self.flush()?;
+        self.read_success(&printable(&command[0]))
+    }
+
+    /// Calls many commands in few round trips.
+    pub(super) fn pipeline(&mut self, commands: &[Vec<impl AsRef<[u8]>>]) -> Result<Vec<Frame>> {
+        let mut replies = Vec::with_capacity(commands.len());
+        for batch in commands.chunks(BATCH) {
+            batch.iter().for_each(|command| self.send(command));
+            self.flush()?;
+            for _ in batch {
+                replies.push(self.read()?);
+            }
+        }
+        Ok(replies)
+    }
+
+    pub(super) fn fault(&self, what_it_did: &str) -> Error {
+        Error::Server(format!("the server at {} {what_it_did}", self.endpoint.address()))
+    }
+
+    fn refusal(&self, command: &str, text: &[u8]) -> Error {
+        self.fault(&format!("refused {command}: {}", printable(self.without_credentials(text))))
+    }
+
+    /// Redis names the user in NOPERM errors.
+    fn without_credentials(&self, text: &[u8]) -> Vec<u8> {
+        let Some(user) = &self.endpoint.user else { return text.to_vec() };
+        let named = format!("User {} ", String::from_utf8_lossy(user));
+        String::from_utf8_lossy(text).replace(&named, "The user ").into_bytes()
+    }
+
+    fn lost(&self, error: &io::Error) -> Error {
+        self.fault(&match error.kind() {
+            _ if is_timeout(error) => {
+                format!("stalled: no reply for {:?} (--timeout sets this limit)", self.timeout)
+            }
+            ErrorKind::InvalidData => "does not speak the Redis protocol".to_owned(),
+            ErrorKind::UnexpectedEof => "closed the connection".to_owned(),
+            _ => format!("dropped the connection: {error}"),
+        })
+    }
+}
+
+fn login_failure(reply: &str) -> &'static str {
+    if reply.contains("without any password") || reply.contains("no password is set") {
+        "has no password, but the URL gives one"
+    } else if reply.starts_with("WRONGPASS") || reply.contains("invalid password") {
+        "refused the login: wrong password or user name"
+    } else if reply.contains("max number of clients") {
+        "has reached its limit of clients"
+    } else {
+        "refused the password"
+    }
+}
+
+fn connect(endpoint: &Endpoint, timeout: Duration) -> Result<TcpStream> {
+    let addresses = (endpoint.host.as_str(), endpoint.port).to_socket_addrs().map_err(|error| {
+        // When a URL lacks its host, the end of a password with an @ in it is taken for one.
+        let host = if endpoint.password.is_some() { "in the URL" } else { &endpoint.host };
+        Error::Server(format!("cannot find the host {host}: {error}"))
+    })?;
+    let mut result = Err(ErrorKind::AddrNotAvailable.into());
+    for address in addresses {
+        result = result.or_else(|_: io::Error| TcpStream::connect_timeout(&address, timeout));
+    }
+    let configure = |stream: TcpStream| {
+        stream.set_nodelay(true)?;
+        stream.set_read_timeout(Some(WAKE_INTERVAL))?;
+        stream.set_write_timeout(Some(timeout))?;
+        Ok(stream)
+    };
+    result.and_then(configure).map_err(|error| {
+        Error::Server(format!("cannot connect to {}: {error}", endpoint.address()))
+    })
+}

@@ -1,0 +1,106 @@
+//! A server's address and credentials, read from a `redis://` URL.
+//!
+//! No error here quotes the URL: in a malformed one, any part may be the password.
+
+use std::net::SocketAddr;
+
+use percent_encoding::percent_decode_str;
+
+const DEFAULT_PORT: u16 = 6379;
+
+/// Has no `Debug`, so that the password cannot end up in a message.
+#[derive(Clone, Default)]
+pub struct Endpoint {
+    pub(super) host: String,
+    pub(super) port: u16,
+    pub(super) user: Option<Vec<u8>>,
+    pub(super) password: Option<Vec<u8>>,
+    pub(super) database: u32,
+}
+
+impl Endpoint {
+    /// Reads `redis://[[user]:password@]host[:port][/database]`.
+    pub fn parse(url: &str) -> Result<Self, &'static str> {
+        let (scheme, rest) = url.trim().split_once("://").ok_or("it must start with redis://")?;
+        match scheme.to_ascii_lowercase().as_str() {
+            "redis" | "valkey" => {}
+            "rediss" | "valkeys" => return Err("TLS is not supported; use a tunnel and redis://"),
+            _ => return Err("it must start with redis://"),
+        }
+        if rest.contains('?') {
+            return Err("it takes no ?options; write a ? in a password as %3F");
+        }
+        let (credentials, rest) = rest.rsplit_once('@').unwrap_or(("", rest));
+        // As for redis-cli, a lone word before the @ is the password.
+        let (user, password) = credentials.split_once(':').unwrap_or(("", credentials));
+        let decoded = |text: &str| percent_decode_str(text).collect::<Vec<u8>>();
+        let (address, database) = rest.split_once('/').unwrap_or((rest, ""));
+        let (host, port) = split_port(address)?;
+        Ok(Self {
+            host: host.to_owned(),
+            port,
+            user: (!user.is_empty()).then(|| decoded(user)),
+            password: (!user.is_empty() || !password.is_empty()).then(|| decoded(password)),
+            database: match database.trim_end_matches('/') {
+                "" => 0,
+                number => number.parse().map_err(|_| "the database must be a number")?,
+            },
+        })
+    }
+
+    /// The host and the port, which are all that may be shown.
+    pub fn address(&self) -> String {
+        let Self { host, port, .. } = self;
+        if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
+    }
+}
+
+impl From<SocketAddr> for Endpoint {
+    fn from(address: SocketAddr) -> Self {
+        Self { host: address.ip().to_string(), port: address.port(), ..Self::default() }
+    }
+}
+
+fn split_port(address: &str) -> Result<(&str, u16), &'static str> {
+    let (host, port) = match address.strip_prefix('[') {
+        Some(rest) => rest.split_once(']').ok_or("an IPv6 address needs its closing ]")?,
+        None => address.split_at(address.find(':').unwrap_or(address.len())),
+    };
+    let allowed = |letter: char| letter.is_ascii_alphanumeric() || "-._:%".contains(letter);
+    if host.is_empty() || !host.chars().all(allowed) {
+        return Err("the host is missing or is not a host name");
+    }
+    if port.is_empty() {
+        return Ok((host, DEFAULT_PORT));
+    }
+    let port = port.strip_prefix(':').and_then(|port| port.parse().ok()).filter(|&port| port > 0);
+    Ok((host, port.ok_or("the port must be a number from 1 to 65535")?))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn urls_give_their_parts() {
+        let endpoint = Endpoint::parse("REDIS://app:p%40ss/w:o@rd@[::1]:7000/3").unwrap();
+        assert_eq!(endpoint.address(), "[::1]:7000");
+        assert_eq!(endpoint.user.unwrap(), b"app");
+        assert_eq!(endpoint.password.unwrap(), b"p@ss/w:o@rd");
+        assert_eq!(endpoint.database, 3);
+
+        let endpoint = Endpoint::parse("redis://secret@cache/").unwrap();
+        assert_eq!(endpoint.address(), "cache:6379");
+        assert_eq!((endpoint.user, endpoint.password.unwrap()), (None, b"secret".to_vec()));
+        assert!(Endpoint::parse("redis://cache").unwrap().password.is_none());
+    }
+
+    #[test]
+    fn malformed_urls_are_refused() {
+        for url in
+            ["h:1", "rediss://h", "redis://", "redis://u:pw", "redis://h/x", "redis://h?a=b@c"]
+        {
+            assert!(Endpoint::parse(url).is_err(), "{url}");
+        }
+    }
+}

@@ -1,0 +1,147 @@
+//! Keeps a scenario inside its own keys on a server that holds someone's data.
+//!
+//! Set-up and invariant may use any key under the run's prefix, and a script only its KEYS. So every
+//! key that can exist is known here, and removing them needs neither SCAN nor FLUSH.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use parking_lot::Mutex;
+
+use super::calls::{self, Call, Effect};
+use super::error::{Error, Result};
+use super::source::{self, Source};
+use super::wording::printable;
+use crate::commands::Keys;
+use crate::executor::table::table;
+use crate::resp::Frame;
+
+/// Clients note their keys apart, so that they do not wait for each other.
+const LEDGERS: usize = 64;
+/// Starts the errors that guard.lua raises.
+const GUARD_REFUSAL: &str = "outside the fence: ";
+const WHY: &str = "With --url that is refused, to keep the server's own data safe";
+
+pub struct Fence {
+    pub prefix: String,
+    ledgers: [Mutex<HashSet<Vec<u8>>>; LEDGERS],
+}
+
+impl Fence {
+    pub fn new() -> Self {
+        let prefix = format!("tidelock-compare:{:012x}:", fastrand::u64(..) >> 16);
+        Self { prefix, ledgers: std::array::from_fn(|_| Mutex::default()) }
+    }
+
+    /// Admits a key under the prefix, and notes it for removal.
+    pub fn admit_key(&self, client: usize, key: &[u8], who: &str) -> Result<()> {
+        if !key.starts_with(self.prefix.as_bytes()) {
+            let key = printable(key);
+            return Err(Error::Scenario(format!(
+                "{who} uses the key \"{key}\", which is outside the run's prefix. {WHY}: \
+                 name it key(\"{key}\")"
+            )));
+        }
+        let mut ledger = self.ledgers[client % LEDGERS].lock();
+        if !ledger.contains(key) {
+            ledger.insert(key.to_vec());
+        }
+        Ok(())
+    }
+
+    /// Admits a command of the set-up or the invariant.
+    pub fn admit_call(&self, call: &Call, who: &str) -> Result<()> {
+        check_confined(call, who)?;
+        call.keys.iter().try_for_each(|key| self.admit_key(0, key, who))
+    }
+
+    /// Every key admitted since [`Self::forget_keys`].
+    pub fn keys(&self) -> BTreeSet<Vec<u8>> {
+        self.ledgers.iter().flat_map(|ledger| ledger.lock().clone()).collect()
+    }
+
+    pub fn forget_keys(&self) {
+        self.ledgers.iter().for_each(|ledger| ledger.lock().clear());
+    }
+}
+
+fn check_confined(call: &Call, who: &str) -> Result<()> {
+    let problem = match call.effect {
+        _ if call.spec.is_none() => "a command whose keys tidelock cannot tell",
+        Effect::Unconfined => "which is not confined to the keys it names",
+        _ if call.is_malformed() => "with arguments that do not fit it",
+        _ => return Ok(()),
+    };
+    Err(Error::Scenario(format!("{who} calls {}, {problem}. {WHY}", call.name())))
+}
+
+/// Admits a command of a script that runs in the client.
+pub fn admit_script_call(call: &Call, declared: &[Vec<u8>]) -> Result<()> {
+    check_confined(call, "the script")?;
+    match call.keys.iter().find(|key| !declared.iter().any(|known| known == *key)) {
+        Some(key) => Err(undeclared(&format!("{} on \"{}\"", call.name(), printable(key)))),
+        None => Ok(()),
+    }
+}
+
+fn undeclared(call: &str) -> Error {
+    Error::Scenario(format!(
+        "the script calls {call}, which reaches outside its KEYS. {WHY}: return every key from \
+         `request`"
+    ))
+}
+
+/// Refuses what the text alone gives away, on whatever branch it lies.
+pub fn admit_source(script: &Source) -> Result<()> {
+    for site in &script.outline.sites {
+        let who = script.place(site.line);
+        let words: Vec<&[u8]> = site.literals.iter().map(Vec::as_slice).collect();
+        let call = Call::new(&words);
+        match call.spec.map(calls::names) {
+            _ if words.is_empty() => {}
+            _ if call.effect == Effect::Unconfined => check_confined(&call, &who)?,
+            Some(Keys::Range { first: 1, .. }) if words.len() > 1 => {
+                return Err(undeclared(&format!(
+                    "{} on \"{}\" at {who}",
+                    call.name(),
+                    printable(words[1])
+                )));
+            }
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// The script behind a check of every call it makes, for running on the server.
+pub fn guarded(script: &Source) -> Vec<u8> {
+    // The commands that the script spells out are tested first, so the check stays cheap.
+    let mut shapes: BTreeMap<(bool, String), Vec<String>> = BTreeMap::new();
+    for spec in table().commands().iter().map(|command| &command.spec) {
+        let shape = match (calls::effect(Some(spec)), calls::names(spec)) {
+            (Effect::Unconfined, _) | (_, Keys::Custom(_)) => continue,
+            (_, Keys::None) => "1,0,1".to_owned(),
+            (_, Keys::Range { first, last, step }) => format!("{first},{last},{step}"),
+            (_, Keys::Counted { count_at, step, destination }) => {
+                format!("{},nil,{step},{destination}", count_at + 1)
+            }
+        };
+        let name = spec.name.to_uppercase();
+        let unlikely = !script.outline.words.contains(&name);
+        shapes.entry((unlikely, shape)).or_default().push(format!("name=='{name}'"));
+    }
+    let tests = shapes
+        .iter()
+        .map(|((_, shape), names)| format!("if {} then return {shape} end ", names.join(" or ")));
+    let guard =
+        include_str!("guard.lua").replace("KEY_POSITIONS(name)", &tests.collect::<String>());
+    source::with_prelude(&script.text, &guard)
+}
+
+/// Turns the error that [`guarded`] raises on the server into ours.
+pub fn check_guard(reply: &Frame) -> Result<()> {
+    let Frame::Error(text) = reply else { return Ok(()) };
+    match printable(text).split_once(GUARD_REFUSAL) {
+        Some((_, call)) => Err(undeclared(call.rsplit_once(';').map_or(call, |(call, _)| call))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,69 @@
+//! The script of a scenario, and where it came from.
+
+use super::outline::Outline;
+use super::wording::printable;
+use crate::recipes;
+
+pub struct Source {
+    pub text: Vec<u8>,
+    pub outline: Outline,
+    /// It is one of ours, whose calls are known to stay within its KEYS.
+    pub is_recipe: bool,
+    file: String,
+    /// The line of `file` on which the script starts.
+    first_line: u32,
+}
+
+impl Source {
+    pub fn new(text: Vec<u8>, file: String, first_line: u32) -> Self {
+        let text = recipes::without_byte_order_mark(&text).to_vec();
+        let is_recipe = recipes::built_in().any(|recipe| *recipe.source == *text);
+        Self {
+            outline: Outline::of(&text[shebang_length(&text).saturating_sub(1)..]),
+            text,
+            is_recipe,
+            file,
+            first_line,
+        }
+    }
+
+    /// Such as "limiter.lua:3".
+    pub fn place(&self, line: u32) -> String {
+        format!("{}:{}", self.file, line.saturating_add(self.first_line) - 1)
+    }
+
+    /// A line's place and its text.
+    pub fn quote(&self, line: u32) -> String {
+        let text = self.text.split(|&byte| byte == b'\n').nth((line as usize).saturating_sub(1));
+        let text = String::from_utf8_lossy(text.unwrap_or_default()).replace('\t', " ");
+        format!("{}: {}", self.place(line), printable(text.trim()))
+    }
+
+    /// An error from the script, with its line numbers turned into places in the user's file.
+    pub fn relocate(&self, error: &[u8]) -> String {
+        let error = printable(error);
+        let mut pieces = error.split("user_script:");
+        let mut relocated = pieces.next().unwrap_or_default().to_owned();
+        for piece in pieces {
+            let rest = piece.trim_start_matches(|letter: char| letter.is_ascii_digit());
+            relocated.truncate(relocated.trim_end_matches('@').len());
+            match piece[..piece.len() - rest.len()].parse() {
+                Ok(line) => relocated += &(self.place(line) + rest),
+                Err(_) => relocated += &format!("{}:{piece}", self.file),
+            }
+        }
+        relocated
+    }
+}
+
+/// Puts Lua code in front of a script, after any `#!` line, without moving any of its lines.
+pub fn with_prelude(script: &[u8], prelude: &str) -> Vec<u8> {
+    let code = prelude.lines().map(str::trim).filter(|line| !line.starts_with("--"));
+    let (shebang, body) = script.split_at(shebang_length(script));
+    [shebang, Vec::from_iter(code).join(" ").as_bytes(), b" ", body].concat()
+}
+
+fn shebang_length(script: &[u8]) -> usize {
+    let first_line = script.split_inclusive(|&byte| byte == b'\n').next().unwrap_or_default();
+    if first_line.starts_with(b"#!") { first_line.len() } else { 0 }
+}

@@ -1,0 +1,378 @@
+//! Runs a scenario file's functions. Each client has its own stage, as do set-up and invariant.
+
+use std::collections::HashMap;
+use std::fmt;
+
+use mlua::{BString, Function, Lua, LuaOptions, StdLib, Table, Value};
+
+use super::calls::Call;
+use super::connection::Connection;
+use super::error::{Error, Result};
+use super::scenario::Scenario;
+use super::target::Target;
+use super::watchdog::Task;
+use super::wording::{counted, printable};
+use crate::commands::flags;
+use crate::resp::Frame;
+use crate::resp::number::{spell_double, spell_int};
+
+const MAX_MEMORY_BYTES: usize = 512 << 20;
+/// Set-up and invariant may each send this many commands, and more for each key and request.
+const BASE_COMMAND_LIMIT: u64 = 100_000;
+const COMMANDS_PER_KEY: u64 = 100;
+const COMMANDS_PER_REQUEST: u64 = 10;
+
+/// How many clients share how many keys.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Contention {
+    pub clients: usize,
+    pub keys: u64,
+}
+
+impl fmt::Display for Contention {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        write!(out, "{} on {}", counted(self.clients as u64, "client"), counted(self.keys, "key"))
+    }
+}
+
+/// One call of the script.
+#[derive(Debug, Default)]
+pub struct Request {
+    pub keys: Vec<Vec<u8>>,
+    pub args: Vec<Vec<u8>>,
+}
+
+/// A name given to `count` or `highest`. Lua keeps 1 and "1" apart.
+#[derive(PartialEq, Eq, Hash)]
+enum Name {
+    Text(BString),
+    Number(u64),
+}
+
+/// What the clients' `tally` functions have noted.
+#[derive(Default)]
+pub struct Tallies {
+    counts: HashMap<Name, f64>,
+    highest: HashMap<Name, f64>,
+}
+
+impl Tallies {
+    pub fn merge(&mut self, other: Self) {
+        for (name, count) in other.counts {
+            *self.counts.entry(name).or_default() += count;
+        }
+        for (name, value) in other.highest {
+            let highest = self.highest.entry(name).or_insert(value);
+            *highest = highest.max(value);
+        }
+    }
+}
+
+pub struct Stage {
+    fields: Table,
+    /// What prelude.lua shares with us.
+    host: Table,
+    /// The argument of the scenario's functions.
+    run: Table,
+    request: Option<Function>,
+    tally: Option<Function>,
+    /// The keys and arguments of the latest request, as `request` returned them.
+    pending: (Value, Value),
+    contention: Contention,
+    lua: Lua,
+}
+
+impl Stage {
+    pub fn load(file: &str, text: &[u8], prefix: &str, seed: u64) -> Result<Self> {
+        let libraries = StdLib::STRING | StdLib::TABLE | StdLib::MATH | StdLib::BIT;
+        let lua = Lua::new_with(libraries, LuaOptions::new()).map_err(failure)?;
+        let host = prepare(&lua, prefix, seed).map_err(failure)?;
+        let chunk =
+            lua.load(text).set_name(format!("@{file}")).set_mode(mlua::chunk::ChunkMode::Text);
+        let fields = match Task::Load.run(|| chunk.call(())) {
+            Ok(Value::Table(fields)) => fields,
+            Err(error)
+                if !text.windows(5).any(|word| word == b"KEYS[")
+                    || text.windows(9).any(|word| word == b"invariant") =>
+            {
+                return Err(failure(error));
+            }
+            _ => {
+                return Err(Error::Scenario(
+                    "a scenario returns a table with `request`, `invariant` and a script. To measure \
+                     a script, name it in a scenario's `script_file`; see `tidelock compare --help`"
+                        .into(),
+                ));
+            }
+        };
+        Ok(Self {
+            request: fields.raw_get("request").ok(),
+            tally: fields.raw_get("tally").ok(),
+            run: lua.create_table().map_err(failure)?,
+            pending: (Value::Nil, Value::Nil),
+            contention: Contention { clients: 1, keys: 1 },
+            fields,
+            host,
+            lua,
+        })
+    }
+
+    /// A stage for one run. Clients count from 1, and 0 is for set-up and invariant.
+    pub fn new(
+        scenario: &Scenario,
+        target: &Target,
+        contention: Contention,
+        seed: u64,
+        client: usize,
+    ) -> Result<Self> {
+        let seed = (seed % (1 << 32)) << 16 | client as u64;
+        let stage = Self::load(&scenario.file, &scenario.text, target.prefix(), seed)?;
+        stage.run.raw_set("keys", contention.keys).map_err(failure)?;
+        stage.run.raw_set("clients", contention.clients).map_err(failure)?;
+        stage.run.raw_set("client", (client > 0).then_some(client)).map_err(failure)?;
+        Ok(Self { contention, ..stage })
+    }
+
+    pub fn fields(&self) -> &Table {
+        &self.fields
+    }
+
+    pub fn set_up(&self, target: &Target) -> Result<()> {
+        match self.fields.raw_get("setup").map_err(failure)? {
+            Some(setup) => {
+                self.with_server(Task::Setup, &setup, target, 0)?.map(drop).map_err(failure)
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Fills in the next request. `serial` rises across all clients.
+    pub fn next_request(&mut self, serial: u64, request: &mut Request) -> Result<()> {
+        let function = self
+            .request
+            .as_ref()
+            .ok_or_else(|| Error::Scenario("it has no `request` function".into()))?;
+        self.run.raw_set("serial", serial).map_err(failure)?;
+        self.pending = Task::Request.run(|| function.call(&self.run)).map_err(failure)?;
+        let filled = match &self.pending {
+            (Value::Table(keys), Value::Table(args)) => fill(
+                &mut request.keys,
+                keys,
+                keys.raw_len(),
+            )
+            .and(fill(&mut request.args, args, args.raw_len())),
+            (Value::Table(keys), Value::Nil) => {
+                request.args.clear();
+                fill(&mut request.keys, keys, keys.raw_len())
+            }
+            _ => None,
+        };
+        filled.ok_or_else(|| {
+            Error::Scenario(
+                "`request` must return two lists of strings and numbers: KEYS and ARGV".into(),
+            )
+        })
+    }
+
+    /// Shows the scenario the reply to the latest request.
+    pub fn tally(&self, reply: &Frame) -> Result<()> {
+        let Some(tally) = &self.tally else { return Ok(()) };
+        let (reply, (keys, args)) = (to_lua(&self.lua, reply).map_err(failure)?, &self.pending);
+        Task::Tally.run(|| tally.call((reply, keys, args))).map_err(failure)
+    }
+
+    pub fn tallies(&self) -> Result<Tallies> {
+        let read = |field: &str| {
+            let named = |entry: mlua::Result<(Value, f64)>| match entry.map_err(failure)? {
+                (Value::String(text), value) => Ok((Name::Text((*text.as_bytes()).into()), value)),
+                (Value::Integer(number), value) => {
+                    Ok((Name::Number((number as f64).to_bits()), value))
+                }
+                (Value::Number(number), value) => Ok((Name::Number(number.to_bits()), value)),
+                _ => Err(Error::Scenario(
+                    "count() and highest() take a string or a number as the name".into(),
+                )),
+            };
+            self.host
+                .raw_get::<Table>(field)
+                .map_err(failure)?
+                .pairs()
+                .map(named)
+                .collect::<Result<_>>()
+        };
+        Ok(Tallies { counts: read("counts")?, highest: read("highest")? })
+    }
+
+    pub fn judge(&self, target: &Target, completed: u64, tallies: Tallies) -> Result<Judgement> {
+        let invariant = self.show_results(completed, tallies).map_err(failure)?;
+        Ok(match self.with_server(Task::Invariant, &invariant, target, completed)? {
+            Ok((Value::Boolean(true), _)) => Judgement::Holds,
+            Ok((Value::Boolean(false) | Value::Nil, Value::String(why))) => {
+                Judgement::Broken(printable(why.as_bytes()))
+            }
+            Ok((Value::Boolean(false), _)) => {
+                Judgement::Broken("the invariant returned false".into())
+            }
+            Ok(_) => {
+                return Err(Error::Scenario(
+                    "`invariant` must return true, or false and a reason".into(),
+                ));
+            }
+            Err(error) => Judgement::Raised(failure(error).to_string()),
+        })
+    }
+
+    fn show_results(&self, completed: u64, tallies: Tallies) -> mlua::Result<Function> {
+        let table = |entries: HashMap<Name, f64>| {
+            let table = self.lua.create_table()?;
+            for (name, value) in entries {
+                match name {
+                    Name::Text(text) => table.raw_set(text, value)?,
+                    Name::Number(bits) => table.raw_set(f64::from_bits(bits), value)?,
+                }
+            }
+            mlua::Result::Ok(table)
+        };
+        let counts = table(tallies.counts)?;
+        counts.set_metatable(self.host.raw_get("zero_by_default")?)?;
+        self.run.raw_set("counts", counts)?;
+        self.run.raw_set("highest", table(tallies.highest)?)?;
+        self.run.raw_set("completed", completed)?;
+        self.fields.raw_get("invariant")
+    }
+
+    /// Calls `function` with `redis.call` working. The outer error is one that `pcall` cannot hide.
+    fn with_server(
+        &self,
+        task: Task,
+        function: &Function,
+        target: &Target,
+        requests: u64,
+    ) -> Result<mlua::Result<(Value, Value)>> {
+        let limit = BASE_COMMAND_LIMIT
+            + self.contention.keys * COMMANDS_PER_KEY
+            + requests * COMMANDS_PER_REQUEST;
+        let mut line = Line { connection: target.connect()?, target, task, limit, sent: 0 };
+        let mut fatal = None;
+        let result = self.lua.scope(|scope| {
+            let exchange = scope.create_function_mut(|lua, commands: Vec<Table>| {
+                let Some(commands) = commands.iter().map(command_words).collect::<Option<Vec<_>>>()
+                else {
+                    return Ok((Value::Nil, Some("a command is one or more strings and numbers")));
+                };
+                if fatal.is_none() {
+                    match line.exchange(&commands) {
+                        Ok(replies) => return Ok((to_lua(lua, &Frame::Array(replies))?, None)),
+                        Err(error) => fatal = Some(error),
+                    }
+                }
+                Ok((Value::Nil, Some("the run has ended")))
+            })?;
+            self.host.raw_set("exchange", exchange)?;
+            let result = task.run(|| function.call(&self.run));
+            self.host.raw_set("exchange", Value::Nil).and(result)
+        });
+        fatal.map_or(Ok(result), Err)
+    }
+}
+
+pub enum Judgement {
+    Holds,
+    Broken(String),
+    /// The invariant raised this error, by `assert` or by a fault of its own.
+    Raised(String),
+}
+
+/// The way from set-up or invariant to the server.
+struct Line<'a> {
+    connection: Connection,
+    target: &'a Target,
+    task: Task,
+    limit: u64,
+    sent: u64,
+}
+
+impl Line<'_> {
+    fn exchange(&mut self, commands: &[Vec<Vec<u8>>]) -> Result<Vec<Frame>> {
+        let (who, limit) = (self.task.name(), self.limit);
+        self.sent += commands.len() as u64;
+        if self.sent > limit {
+            return Err(Error::Scenario(format!(
+                "{who} sent over {limit} commands. Is there an endless loop in it?"
+            )));
+        }
+        for command in commands {
+            let words: Vec<&[u8]> = command.iter().map(Vec::as_slice).collect();
+            let call = Call::new(&words);
+            if let Some(fence) = self.target.fence() {
+                fence.admit_call(&call, who)?;
+            } else if call.spec.is_some_and(|spec| spec.flags.has(flags::NO_SCRIPT)) {
+                let name = call.name();
+                return Err(Error::Scenario(format!(
+                    "{who} calls {name}, which is not allowed from Lua"
+                )));
+            }
+        }
+        self.connection.pipeline(commands)
+    }
+}
+
+fn prepare(lua: &Lua, prefix: &str, seed: u64) -> mlua::Result<Table> {
+    lua.set_memory_limit(MAX_MEMORY_BYTES)?;
+    lua.globals().get::<Table>("math")?.get::<Function>("randomseed")?.call::<()>(seed)?;
+    let log = lua.create_function(|_, text: BString| {
+        eprintln!("{}", printable(text));
+        Ok(())
+    })?;
+    lua.load(include_str!("prelude.lua")).set_name("=helpers").call((prefix, log))
+}
+
+/// The first line of a Lua error, which names the file and the line.
+pub fn failure(error: mlua::Error) -> Error {
+    let text = match error {
+        mlua::Error::SyntaxError { message, .. } | mlua::Error::RuntimeError(message) => message,
+        mlua::Error::MemoryError(_) => {
+            format!("it used over {} MB of memory", MAX_MEMORY_BYTES >> 20)
+        }
+        other => other.to_string(),
+    };
+    Error::Scenario(printable(text.split("\nstack traceback:").next().unwrap_or_default()))
+}
+
+fn command_words(command: &Table) -> Option<Vec<Vec<u8>>> {
+    let mut words = Vec::new();
+    fill(&mut words, command, command.raw_get("n").ok().filter(|&count| count > 0)?)?;
+    Some(words)
+}
+
+/// Copies a list of strings and numbers, reusing the buffers.
+fn fill(words: &mut Vec<Vec<u8>>, list: &Table, count: usize) -> Option<()> {
+    words.resize_with(count, Vec::new);
+    for (at, word) in words.iter_mut().enumerate() {
+        word.clear();
+        match list.raw_get(at + 1).ok()? {
+            Value::String(text) => word.extend_from_slice(&text.as_bytes()),
+            Value::Integer(number) => word.extend_from_slice(&spell_int(number)),
+            Value::Number(number) => word.extend_from_slice(&spell_double(number)),
+            _ => return None,
+        }
+    }
+    Some(())
+}
+
+/// A RESP2 reply as a script would see it.
+fn to_lua(lua: &Lua, reply: &Frame) -> mlua::Result<Value> {
+    let wrapped = |field, text| lua.create_table_from([(field, lua.create_string(text)?)]);
+    Ok(match reply {
+        Frame::Int(number) => Value::Integer(*number),
+        Frame::Bulk(text) => Value::String(lua.create_string(text)?),
+        Frame::Status(text) => Value::Table(wrapped("ok", text)?),
+        Frame::Error(text) => Value::Table(wrapped("err", text)?),
+        Frame::Array(items) => {
+            let list = lua.create_table_with_capacity(items.len(), 0)?;
+            items.iter().try_for_each(|item| list.raw_push(to_lua(lua, item)?))?;
+            Value::Table(list)
+        }
+        _ => Value::Boolean(false),
+    })
+}

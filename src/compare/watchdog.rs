@@ -1,0 +1,97 @@
+//! Stops a comparison when asked to, and notices a scenario or script that will never return.
+//!
+//! Lua's hooks miss some endless loops (inside `pcall`, an error handler or a pattern), so threads
+//! that run users' Lua show a pulse instead, and one whose pulse stops is given up on.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+#[derive(Clone, Copy)]
+pub enum Task {
+    Load = 1,
+    Setup,
+    Request,
+    Tally,
+    Invariant,
+    Script,
+}
+
+impl Task {
+    const NAMES: [&str; 7] =
+        ["", "the scenario file", "`setup`", "`request`", "`tally`", "`invariant`", "the script"];
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self as usize]
+    }
+
+    /// Runs users' code on this thread.
+    pub fn run<T>(self, work: impl FnOnce() -> T) -> T {
+        beat();
+        let outer = PULSE.with(|pulse| pulse.task.swap(self as usize, Relaxed));
+        let result = work();
+        PULSE.with(|pulse| pulse.task.store(outer, Relaxed));
+        result
+    }
+}
+
+#[derive(Default)]
+struct Pulse {
+    beats: AtomicU64,
+    task: AtomicUsize,
+}
+
+thread_local! {
+    static PULSE: Arc<Pulse> = Arc::default();
+}
+
+/// Shows that this thread is getting on, or is waiting for something that has its own time limit.
+pub fn beat() {
+    PULSE.with(|pulse| pulse.beats.fetch_add(1, Relaxed));
+}
+
+struct Watched {
+    pulse: Weak<Pulse>,
+    beats: u64,
+    silent_checks: u32,
+}
+
+#[derive(Default)]
+pub struct Watchdog {
+    stopped: AtomicBool,
+    threads: Mutex<Vec<Watched>>,
+}
+
+impl Watchdog {
+    /// Makes every connection refuse to send more.
+    pub fn stop(&self) {
+        self.stopped.store(true, Relaxed);
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.stopped.load(Relaxed)
+    }
+
+    pub(super) fn watch_this_thread(&self) {
+        let pulse = PULSE.with(Arc::downgrade);
+        self.threads.lock().push(Watched { pulse, beats: 0, silent_checks: 0 });
+    }
+
+    /// Names what a thread has been stuck in for `patience` calls in a row, if one has.
+    pub(super) fn check(&self, patience: u32) -> Option<&'static str> {
+        let mut stuck = None;
+        self.threads.lock().retain_mut(|thread| {
+            let Some(pulse) = thread.pulse.upgrade() else { return false };
+            let (beats, task) = (pulse.beats.load(Relaxed), pulse.task.load(Relaxed));
+            let silent = task != 0 && beats == thread.beats;
+            thread.silent_checks = if silent { thread.silent_checks + 1 } else { 0 };
+            thread.beats = beats;
+            if thread.silent_checks >= patience {
+                stuck = Some(Task::NAMES[task]);
+            }
+            true
+        });
+        stuck
+    }
+}

@@ -1,0 +1,58 @@
+//! The recipes, the manual's commands and `tidelock compare`, with real Redis and Valkey.
+
+#[path = "../recipes/edge_cases.rs"]
+mod edge_cases;
+#[path = "../compare/manual.rs"]
+mod manual;
+#[path = "../compare/shared_server.rs"]
+mod shared_server;
+#[path = "../compare/tool.rs"]
+mod tool;
+
+use crate::peer::{PeerServer, program};
+use crate::support::{Expect, TestServer};
+
+const PEERS: [&str; 2] = ["redis", "valkey"];
+
+#[test]
+fn recipes_handle_their_edge_cases_on_the_peers() {
+    for peer in PEERS {
+        let server = PeerServer::start(peer, &[]);
+        edge_cases::check_all(server.connect());
+    }
+}
+
+#[test]
+fn compare_leaves_a_peers_data_alone() {
+    for peer in PEERS {
+        let server = PeerServer::start(peer, &[]);
+        shared_server::check_all(server.address);
+    }
+}
+
+#[test]
+fn every_scenario_runs_on_both_peers_side_by_side_for_a_restricted_user() {
+    let servers = PEERS.map(|peer| PeerServer::start(peer, &[]));
+    let [redis, valkey] = servers.each_ref().map(|server| {
+        server
+            .connect()
+            .run("ACL SETUSER app on >pw ~tidelock-compare:* +@all -@dangerous -scan")
+            .assert_ok();
+        format!("redis://app:pw@{}", server.address)
+    });
+    let rows =
+        tool::compare(&[&["all", "--url", &redis, "--url", &valkey], &tool::QUICK[..]].concat())
+            .rows();
+    assert_eq!(rows.len(), 12 * 2 * 3);
+    servers.iter().for_each(|server| server.connect().run("DBSIZE").assert_is("0"));
+}
+
+#[test]
+fn the_manuals_commands_give_what_it_shows() {
+    let server = TestServer::start(&[]);
+    let redis_cli = program("redis", "redis-cli");
+    assert!(
+        manual::run_commands(server.address, |line| !line.starts_with("cargo"), Some(&redis_cli))
+            > 20
+    );
+}
