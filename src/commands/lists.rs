@@ -29,13 +29,13 @@ pub const COMMANDS: &[DataCommand] = &[
     DataCommand::new("brpop", |tx, args, reply| blocking_pop(tx, args, reply, Right)).arity(-3).keys(Keys::range(1, -2)).flags(&[WRITE, BLOCKING])
         .doc("key... timeout", "Takes the last element of one of some lists, or waits for one."),
     DataCommand::new("lmpop", lmpop).arity(-4).keys(Keys::counted(1)).flags(&[WRITE])
-        .doc("numkeys key... LEFT|RIGHT [COUNT count]", "Takes elements from the first of some lists that has any."),
+        .doc("numkeys key... (LEFT|RIGHT) [COUNT count]", "Takes elements from the first of some lists that has any."),
     DataCommand::new("blmpop", blmpop).arity(-5).keys(Keys::counted(2)).flags(&[WRITE, BLOCKING])
-        .doc("timeout numkeys key... LEFT|RIGHT [COUNT count]", "Does what LMPOP does, or waits until it can."),
+        .doc("timeout numkeys key... (LEFT|RIGHT) [COUNT count]", "Does what LMPOP does, or waits until it can."),
     DataCommand::new("lmove", |tx, args, reply| lmove(tx, args, reply, [end(args, 3)?, end(args, 4)?])).arity(5).keys(Keys::FIRST_TWO).flags(&[WRITE, DENY_OOM])
-        .doc("source destination LEFT|RIGHT LEFT|RIGHT", "Moves an element from one list to another."),
+        .doc("source destination (LEFT|RIGHT) (LEFT|RIGHT)", "Moves an element from one list to another."),
     DataCommand::new("blmove", |tx, args, reply| blmove(tx, args, reply, [end(args, 3)?, end(args, 4)?])).arity(6).keys(Keys::FIRST_TWO).flags(&[WRITE, DENY_OOM, BLOCKING])
-        .doc("source destination LEFT|RIGHT LEFT|RIGHT timeout", "Does what LMOVE does, or waits until it can."),
+        .doc("source destination (LEFT|RIGHT) (LEFT|RIGHT) timeout", "Does what LMOVE does, or waits until it can."),
     DataCommand::new("rpoplpush", |tx, args, reply| lmove(tx, args, reply, [Right, Left])).arity(3).keys(Keys::FIRST_TWO).flags(&[WRITE, DENY_OOM])
         .doc("source destination", "Moves the last element of one list to the start of another."),
     DataCommand::new("brpoplpush", |tx, args, reply| blmove(tx, args, reply, [Right, Left])).arity(4).keys(Keys::FIRST_TWO).flags(&[WRITE, DENY_OOM, BLOCKING])
@@ -51,7 +51,7 @@ pub const COMMANDS: &[DataCommand] = &[
     DataCommand::new("lset", lset).arity(4).keys(Keys::FIRST).flags(&[WRITE, DENY_OOM])
         .doc("key index element", "Replaces one element of a list."),
     DataCommand::new("linsert", linsert).arity(5).keys(Keys::FIRST).flags(&[WRITE, DENY_OOM])
-        .doc("key BEFORE|AFTER pivot element", "Adds an element next to another."),
+        .doc("key (BEFORE|AFTER) pivot element", "Adds an element next to another."),
     DataCommand::new("lrem", lrem).arity(4).keys(Keys::FIRST).flags(&[WRITE])
         .doc("key integer element", "Removes elements that equal one."),
     DataCommand::new("ltrim", ltrim).arity(4).keys(Keys::FIRST).flags(&[WRITE])

@@ -1,5 +1,266 @@
-//! SORT.
+//! SORT and SORT_RO.
 
-use super::DataCommand;
+use std::cmp::Ordering;
+use std::ops::Range;
 
-pub const COMMANDS: &[DataCommand] = &[];
+use memchr::{memchr, memmem};
+
+use super::{Args, CommandError, CommandResult, DataCommand, Keys, flags::*};
+use crate::resp::Reply;
+use crate::resp::number::parse_double;
+use crate::store::list::List;
+use crate::store::sorted_set::Direction;
+use crate::store::{Collection, Entry, Text, Tx, ValueRef, Variant};
+
+#[rustfmt::skip]
+pub const COMMANDS: &[DataCommand] = &[
+    DataCommand::new("sort", |tx, args, reply| sort(tx, args, reply, true)).arity(-2).keys(Keys::Custom(source_and_destination)).flags(&[WRITE, DENY_OOM])
+        .doc("key [BY pattern] [LIMIT offset count] [(GET pattern)...] [ASC|DESC] [ALPHA] [STORE destination]", "Sorts a list, a set or a sorted set, and perhaps stores the result."),
+    DataCommand::new("sort_ro", |tx, args, reply| sort(tx, args, reply, false)).arity(-2).keys(Keys::FIRST).flags(&[READONLY])
+        .doc("key [BY pattern] [LIMIT offset count] [(GET pattern)...] [ASC|DESC] [ALPHA]", "Sorts a list, a set or a sorted set."),
+];
+
+/// GET multiplies the elements. These bound what a short request can make of them that way.
+const MAX_FETCHED_VALUES: usize = 1 << 26;
+const MAX_FETCHED_BYTES: usize = 2 << 30;
+
+fn source_and_destination(args: Args<'_>) -> Vec<usize> {
+    let (mut at, mut destination) = (2, None);
+    while at + 1 < args.len() {
+        at += match &args.keyword(at)[..] {
+            b"LIMIT" => 3,
+            b"BY" | b"GET" => 2,
+            b"STORE" => {
+                destination = Some(at + 1);
+                2
+            }
+            _ => 1,
+        };
+    }
+    (1..args.len().min(2)).chain(destination).collect()
+}
+
+/// What BY or GET makes of an element.
+#[derive(Clone, Copy)]
+enum Pattern<'a> {
+    Itself,
+    Nothing,
+    /// A key with the element in it, and perhaps a field of the hash there.
+    Key {
+        prefix: &'a [u8],
+        suffix: &'a [u8],
+        field: Option<&'a [u8]>,
+    },
+}
+
+impl<'a> Pattern<'a> {
+    fn parse(text: &'a [u8]) -> Self {
+        let Some(star) = memchr(b'*', text) else {
+            return if text == b"#" { Self::Itself } else { Self::Nothing };
+        };
+        let (prefix, rest) = (&text[..star], &text[star + 1..]);
+        match memmem::find(rest, b"->").filter(|arrow| arrow + 2 < rest.len()) {
+            Some(at) => Self::Key { prefix, suffix: &rest[..at], field: Some(&rest[at + 2..]) },
+            None => Self::Key { prefix, suffix: rest, field: None },
+        }
+    }
+
+    /// `key` is room to spell the key in.
+    fn fetch<'t>(self, tx: &'t Tx, element: Text<'t>, key: &mut Vec<u8>) -> Option<Text<'t>> {
+        let Self::Key { prefix, suffix, field } = self else {
+            return matches!(self, Self::Itself).then_some(element);
+        };
+        key.clear();
+        [prefix, &element.bytes(), suffix].iter().for_each(|part| key.extend_from_slice(part));
+        match (tx.entry(key)?.value(), field) {
+            (ValueRef::String(text), None) => Some(text),
+            (ValueRef::Hash(hash), Some(field)) => hash.get(field),
+            _ => None,
+        }
+    }
+}
+
+struct Query<'a> {
+    /// `None` leaves the elements in their order.
+    by: Option<Pattern<'a>>,
+    gets: Vec<Pattern<'a>>,
+    offset: i64,
+    count: i64,
+    is_descending: bool,
+    is_alphabetic: bool,
+    destination: Option<&'a [u8]>,
+}
+
+impl<'a> Query<'a> {
+    fn parse(args: Args<'a>, may_store: bool) -> CommandResult<Self> {
+        let mut query = Self {
+            by: Some(Pattern::Itself),
+            gets: Vec::new(),
+            offset: 0,
+            count: -1,
+            is_descending: false,
+            is_alphabetic: false,
+            destination: None,
+        };
+        let mut options = args.options(2);
+        while let Some(word) = options.keyword() {
+            match &word[..] {
+                b"ASC" => query.is_descending = false,
+                b"DESC" => query.is_descending = true,
+                b"ALPHA" => query.is_alphabetic = true,
+                b"LIMIT" if options.rest().len() >= 2 => {
+                    (query.offset, query.count) = (options.int()?, options.int()?);
+                }
+                b"STORE" if may_store => query.destination = Some(options.value()?),
+                b"GET" => query.gets.push(Pattern::parse(options.value()?)),
+                b"BY" => {
+                    let by = Pattern::parse(options.value()?);
+                    query.by = query.by.and(matches!(by, Pattern::Key { .. }).then_some(by));
+                }
+                _ => return Err(CommandError::SYNTAX),
+            }
+        }
+        if query.gets.is_empty() {
+            query.gets.push(Pattern::Itself);
+        }
+        Ok(query)
+    }
+
+    /// The positions that LIMIT picks from `len` results.
+    fn window(&self, len: usize) -> Range<usize> {
+        let start = usize::try_from(self.offset).unwrap_or(0).min(len);
+        start..start + usize::try_from(self.count).unwrap_or(len).min(len - start)
+    }
+
+    /// The elements that LIMIT picks, in their order.
+    fn elements<'t>(
+        &self,
+        tx: &'t Tx,
+        source: ValueRef<'t>,
+        for_script: bool,
+    ) -> CommandResult<Vec<Text<'t>>> {
+        let len = source.item_count();
+        let window = self.window(len);
+        // Unsorted, only the window is read.
+        let is_reversed = self.by.is_none() && self.is_descending;
+        let read = match self.by {
+            Some(_) => 0..len,
+            None if is_reversed => len - window.end..len - window.start,
+            None => window.clone(),
+        };
+        let mut elements: Vec<_> = match source {
+            ValueRef::List(list) => list.range(read).collect(),
+            ValueRef::SortedSet(set) => {
+                set.range(read, Direction::Ascending).map(|item| Text::Bytes(item.0)).collect()
+            }
+            ValueRef::Set(set) if self.by.is_some() => set.iter().collect(),
+            // A set has no order of its own, so it gets one where the result may be kept.
+            ValueRef::Set(set) if for_script || self.destination.is_some() => {
+                let weighed = set.iter().map(|member| (member.bytes(), member));
+                return Ok(self.arrange(weighed.collect(), |a, b| a.0[..].cmp(&b.0)));
+            }
+            ValueRef::Set(set) => {
+                return Ok(set.iter().skip(window.start).take(window.len()).collect());
+            }
+            _ => return Err(CommandError::WRONG_TYPE),
+        };
+        if is_reversed {
+            elements.reverse();
+        }
+        match self.by {
+            Some(by) => self.sorted(tx, by, elements),
+            None => Ok(elements),
+        }
+    }
+
+    fn sorted<'t>(
+        &self,
+        tx: &'t Tx,
+        by: Pattern<'_>,
+        elements: Vec<Text<'t>>,
+    ) -> CommandResult<Vec<Text<'t>>> {
+        const NOT_A_NUMBER: CommandError =
+            CommandError::Fixed("ERR One or more scores can't be converted into double");
+        let mut key = Vec::new();
+        let weighed = elements.into_iter().map(|it| (by.fetch(tx, it, &mut key), it));
+        if self.is_alphabetic {
+            // Elements of equal weight keep their order, in either direction.
+            let places = weighed.zip(0..).map(|((weight, element), at): (_, i64)| {
+                ((weight.map(Text::bytes), if self.is_descending { -at } else { at }), element)
+            });
+            return Ok(self.arrange(places.collect(), |((a, a_at), _), ((b, b_at), _)| {
+                a.as_deref().cmp(&b.as_deref()).then(a_at.cmp(b_at))
+            }));
+        }
+        let scored = weighed.map(|(weight, element)| match weight.unwrap_or(Text::Int(0)) {
+            Text::Int(number) => Some((number as f64, element)),
+            // Adding zero makes -0 equal to 0.
+            Text::Bytes(text) => Some((parse_double(text)? + 0.0, element)),
+        });
+        Ok(self.arrange(scored.collect::<Option<_>>().ok_or(NOT_A_NUMBER)?, |a, b| {
+            a.0.total_cmp(&b.0).then_with(|| a.1.bytes()[..].cmp(&b.1.bytes()))
+        }))
+    }
+
+    /// Sorts no more than the window needs.
+    fn arrange<'t, W>(
+        &self,
+        mut weighed: Vec<(W, Text<'t>)>,
+        ascending: impl Fn(&(W, Text<'t>), &(W, Text<'t>)) -> Ordering,
+    ) -> Vec<Text<'t>> {
+        let window = self.window(weighed.len());
+        let compare = |a: &_, b: &_| match self.is_descending {
+            true => ascending(b, a),
+            false => ascending(a, b),
+        };
+        if window.end < weighed.len() {
+            weighed.select_nth_unstable_by(window.end, compare);
+        }
+        if window.start > 0 && !window.is_empty() {
+            weighed[..window.end].select_nth_unstable_by(window.start, compare);
+        }
+        weighed[window.clone()].sort_unstable_by(compare);
+        weighed[window].iter().map(|(_, element)| *element).collect()
+    }
+}
+
+fn sort(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, may_store: bool) -> CommandResult {
+    let query = Query::parse(args, may_store)?;
+    let source = tx.entry(args[1]).map_or(ValueRef::List(List::empty()), Entry::value);
+    let (elements, gets) = (query.elements(tx, source, reply.is_for_script())?, &query.gets);
+    let count = elements.len().saturating_mul(gets.len());
+    if count > MAX_FETCHED_VALUES.max(elements.len()) {
+        return Err(CommandError::REPLY_TOO_LARGE);
+    }
+    let mut key = Vec::new();
+    let values =
+        (0..count).map(|at| gets[at % gets.len()].fetch(tx, elements[at / gets.len()], &mut key));
+    let Some(destination) = query.destination else {
+        reply.array(count);
+        values.for_each(|value| reply.bulk_or_null(value.map(Text::bytes)));
+        return Ok(());
+    };
+    let values: Vec<_> = values.map(|value| value.unwrap_or(Text::Bytes(&[]))).collect();
+    let is_fetched = !matches!(gets[..], [Pattern::Itself]);
+    if is_fetched && values.iter().map(|value| value.len()).sum::<usize>() > MAX_FETCHED_BYTES {
+        return Err(CommandError::REPLY_TOO_LARGE);
+    }
+    let list = values.into_iter().collect();
+    store(tx, destination, list);
+    reply.count(count);
+    Ok(())
+}
+
+/// The effects spell the list out, since ties and expired keys could make a replay differ.
+fn store(tx: &mut Tx, key: &[u8], list: List) {
+    if list.is_empty() {
+        tx.delete(key);
+        return;
+    }
+    tx.put(tx.selected(), key, list.into(), None, |value, effects| {
+        effects.command(&[b"DEL", key]);
+        for element in List::of(value.as_ref()).into_iter().flat_map(List::iter) {
+            effects.extend("RPUSH", key, &[&element.bytes()]);
+        }
+    });
+}
