@@ -4,6 +4,7 @@ use std::io::Read;
 
 use super::format::{Dialect, SCRIPT_FIELD, records, types};
 use super::input::Input;
+use super::stream::extras;
 use super::{Fault, RdbError, values};
 use crate::resp::number::parse_int;
 use crate::store::{Millis, Text, Tx};
@@ -53,6 +54,7 @@ pub fn load(mut source: impl Read, tx: &mut Tx) -> Result<Loaded, RdbError> {
         key: Vec::new(),
         is_in_key: false,
         string: Vec::new(),
+        stream_extras: None,
     };
     match loader.file() {
         Ok(()) => Ok(loader.loaded),
@@ -70,6 +72,8 @@ struct Loader<'a> {
     key: Vec<u8>,
     is_in_key: bool,
     string: Vec<u8>,
+    /// The aux field that belongs to the next key.
+    stream_extras: Option<Vec<u8>>,
 }
 
 impl Loader<'_> {
@@ -129,6 +133,8 @@ impl Loader<'_> {
         let (name, value) = (self.input.string()?, self.input.string()?);
         if name == SCRIPT_FIELD.as_bytes() {
             self.loaded.scripts.push(value);
+        } else if name == extras::FIELD {
+            self.stream_extras = Some(value);
         } else {
             self.loaded.aux.push((name, value));
         }
@@ -160,7 +166,11 @@ impl Loader<'_> {
                 self.tx.load(db, key, values::string(std::mem::take(&mut self.string)), expiry)
             }
         } else {
-            self.tx.load(db, key, values::read(&mut self.input, encoding, dialect)?, expiry)
+            let mut value = values::read(&mut self.input, encoding, dialect)?;
+            if let Some(field) = self.stream_extras.take() {
+                extras::apply(&field, &mut value)?;
+            }
+            self.tx.load(db, key, value, expiry)
         };
         if !is_new {
             return Err(Fault::Damaged("a key that is there twice"));

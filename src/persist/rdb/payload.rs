@@ -3,14 +3,17 @@
 use super::format::{Dialect, WRITTEN_VERSION, records};
 use super::input::Input;
 use super::save::write_function;
+use super::stream::extras;
 use super::{Checksum, Fault, values};
 use crate::store::{Value, ValueRef};
 
 const MAX_BUFFER_LEN: usize = 16 << 10;
+const TRAILING_BYTES: Fault = Fault::Damaged("bytes after the end of the value");
 
 pub fn of_value(value: ValueRef<'_>) -> Vec<u8> {
     let mut out = Vec::new();
     values::write(&mut out, None, value);
+    extras::write(&mut out, value);
     seal(out)
 }
 
@@ -47,7 +50,17 @@ impl<'a> Payload<'a> {
             records::KEY_METADATA_OR_SLOT_IMPORT => {
                 Err(values::cannot_hold("metadata from a module"))
             }
-            encoding => values::read(input, encoding, self.dialect),
+            encoding => {
+                let mut value = values::read(input, encoding, self.dialect)?;
+                if self.body.get(input.offset() as usize) == Some(&records::AUX) {
+                    input.byte()?;
+                    if input.string()? != extras::FIELD {
+                        return Err(TRAILING_BYTES);
+                    }
+                    extras::apply(&input.string()?, &mut value)?;
+                }
+                Ok(value)
+            }
         })
     }
 
@@ -74,7 +87,7 @@ impl<'a> Payload<'a> {
         let mut input = Input::new(&mut source, self.body.len().min(MAX_BUFFER_LEN), max_len);
         let found = read(&mut input)?;
         if input.offset() < self.body.len() as u64 {
-            return Err(Fault::Damaged("bytes after the end of the value"));
+            return Err(TRAILING_BYTES);
         }
         Ok(found)
     }

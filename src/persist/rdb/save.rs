@@ -3,7 +3,7 @@
 
 use super::format::{SCRIPT_FIELD, WRITTEN_VERSION, records};
 use super::output::{write_length, write_string};
-use super::values;
+use super::{stream, values};
 use crate::store::SnapshotEncoder;
 
 /// Writes all that comes before the entries.
@@ -48,6 +48,7 @@ pub fn entry_encoder() -> SnapshotEncoder {
             out.push(records::SELECT);
             write_length(out, db as u64);
         }
+        stream::extras::write(out, entry.value());
         if let Some(time) = entry.expiry() {
             out.push(records::EXPIRY_MILLIS);
             // Redis reads -1 as no expiry at all.

@@ -163,6 +163,10 @@ impl Block {
             && usize::from(self.tail.listpack_bytes) + size < MAX_LISTPACK_BYTES
     }
 
+    pub(super) fn fill(&mut self) {
+        self.tail.appended = MAX_ENTRIES;
+    }
+
     /// Gives back the room that was kept for appends.
     pub(super) fn close(&mut self) {
         // Shrinking in place would leave the allocator's slot as large as it was.

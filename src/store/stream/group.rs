@@ -77,6 +77,10 @@ impl Pending {
 }
 
 impl Consumer {
+    pub fn new(seen_time: Millis, active_time: Millis) -> Self {
+        Self { seen_time, active_time, pending: BTreeSet::new() }
+    }
+
     pub fn pending(&self) -> &BTreeSet<Id> {
         &self.pending
     }
@@ -133,10 +137,14 @@ impl Group {
         self.queue.values().map(|id| (*id, &self.pending[id].delivery))
     }
 
-    /// False if there is one of that name.
-    pub fn add_consumer(&mut self, name: Name, seen_time: Millis, active_time: Millis) -> bool {
+    /// The entries without an owner, in the order that they were released.
+    pub fn released(&self) -> impl Iterator<Item = Id> {
+        self.queue.values().take(self.released).copied()
+    }
+
+    /// Adds a new consumer. False if there is one of that name.
+    pub fn add_consumer(&mut self, name: Name, consumer: Consumer) -> bool {
         let is_new = !self.consumers.contains_key(&name);
-        let consumer = Consumer { seen_time, active_time, pending: BTreeSet::new() };
         self.consumers.entry(name).or_insert(consumer);
         is_new
     }
@@ -147,12 +155,8 @@ impl Group {
         self.consumers.remove(name)
     }
 
-    /// Makes an entry pending, for a consumer that exists. False if it already was.
-    pub fn set_delivery(&mut self, id: Id, delivery: Delivery) -> bool {
-        self.deliver(id, delivery).is_none()
-    }
-
-    pub(super) fn deliver(&mut self, id: Id, delivery: Delivery) -> Option<Pending> {
+    /// Makes an entry pending, for a consumer that exists.
+    pub fn set_delivery(&mut self, id: Id, delivery: Delivery) -> Option<Pending> {
         self.turns += 1;
         self.replace(id, Some(Pending { delivery, turn: self.turns }))
     }

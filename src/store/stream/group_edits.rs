@@ -6,7 +6,7 @@ use smallvec::SmallVec;
 
 use super::id::SpelledId;
 use super::undo::Undo;
-use super::{Delivery, Group, Id, Name, Parts, Position, Stream};
+use super::{Consumer, Delivery, Group, Id, Name, Parts, Position, Stream};
 use crate::resp::number::spell_int;
 use crate::store::{Edit, Millis};
 
@@ -59,7 +59,7 @@ impl Edit<'_, Stream> {
             return name.clone();
         }
         let consumer = Name::from(name);
-        state.add_consumer(consumer.clone(), now, -1);
+        state.add_consumer(consumer.clone(), Consumer::new(now, -1));
         let undo = Undo::CreatedConsumer { group: group.clone(), consumer: consumer.clone() };
         self.record_unobserved(undo);
         self.describe(&[b"XGROUP", b"CREATECONSUMER", self.key, group, name]);
@@ -96,7 +96,7 @@ impl Edit<'_, Stream> {
     /// Makes entries pending. They exist, unless they are pending already and are being released.
     pub fn deliver(&mut self, group: &Name, ids: &[Id], delivery: &Delivery) {
         for &id in ids {
-            let old = self.value.0.group_mut(group).deliver(id, delivery.clone());
+            let old = self.value.0.group_mut(group).set_delivery(id, delivery.clone());
             let undo = Undo::Pending { group: group.clone(), id, old: old.map(Box::new) };
             match delivery.owner {
                 Some(_) => self.record_unobserved(undo),

@@ -184,6 +184,13 @@ impl Stream {
         self.0.push(id, items);
     }
 
+    /// Makes the next entry start a block.
+    pub fn end_block(&mut self) {
+        if let Some(mut block) = self.0.blocks.last_entry() {
+            block.get_mut().fill();
+        }
+    }
+
     pub fn set_history(&mut self, history: History) {
         self.0.history = history;
     }
