@@ -22,7 +22,8 @@ fn repeated(count: usize, args: &[&str]) -> Vec<u8> {
 fn inline_commands_and_binary_keys_pipeline_in_any_pieces() {
     let server = TestServer::start(&[]);
     let mut client = server.connect();
-    let stream = b"SET \"k\\x00\\r\\n\" 'a b'\r\n\r\n*0\r\n*2\r\n$3\r\nget\r\n$4\r\nk\0\r\n\r\nPING\n";
+    let stream =
+        b"SET \"k\\x00\\r\\n\" 'a b'\r\n\r\n*0\r\n*2\r\n$3\r\nget\r\n$4\r\nk\0\r\n\r\nPING\n";
     for piece in [1, 7, stream.len()] {
         stream.chunks(piece).for_each(|bytes| client.send_bytes(bytes));
         ["OK", "\"a b\"", "PONG"].iter().for_each(|reply| client.read().assert_is(reply));
@@ -82,7 +83,10 @@ fn nothing_runs_and_little_is_taken_before_auth() {
     client.run("GET a").assert_error_contains("NOAUTH");
     client.run("HELLO 3").assert_error_contains("NOAUTH");
     client.run("AUTH sesam").assert_error_contains("WRONGPASS");
-    client.send_bytes(&[repeated(1, &["AUTH", "sesame"]), repeated(1, &["SET", "a", &"x".repeat(100_000)])].concat());
+    client.send_bytes(
+        &[repeated(1, &["AUTH", "sesame"]), repeated(1, &["SET", "a", &"x".repeat(100_000)])]
+            .concat(),
+    );
     client.read().assert_ok();
     client.read().assert_ok();
     client.run("RESET");
@@ -205,7 +209,10 @@ fn messages_reach_channels_and_patterns_in_each_clients_protocol() {
     new.run("SUBSCRIBE news");
     new.run("PUBLISH news hi").assert_is("2");
     assert_eq!(new.try_read_raw().unwrap().1, b">3\r\n$7\r\nmessage\r\n$4\r\nnews\r\n$2\r\nhi\r\n");
-    assert_eq!(old.try_read_raw().unwrap().1, b"*4\r\n$8\r\npmessage\r\n$2\r\nn*\r\n$4\r\nnews\r\n$2\r\nhi\r\n");
+    assert_eq!(
+        old.try_read_raw().unwrap().1,
+        b"*4\r\n$8\r\npmessage\r\n$2\r\nn*\r\n$4\r\nnews\r\n$2\r\nhi\r\n"
+    );
     old.run("PUNSUBSCRIBE").assert_is(r#"["punsubscribe", "n*", 0]"#);
     old.run("PUBSUB NUMSUB news").assert_is(r#"["news", 1]"#);
 }
@@ -215,7 +222,10 @@ fn keys_expire_without_being_read() {
     let server = TestServer::start(&[]);
     let mut client = server.connect();
     for number in 0..3000 {
-        client.run(&format!("SET key:{number} 1 PX {}", if number % 3 == 0 { 9_000_000 } else { 20 }));
+        client.run(&format!(
+            "SET key:{number} 1 PX {}",
+            if number % 3 == 0 { 9_000_000 } else { 20 }
+        ));
     }
     wait_until("only the lasting keys are left", || client.run("DBSIZE").int() == 1000);
 }

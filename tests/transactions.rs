@@ -41,7 +41,10 @@ fn loses_no_update_and_shows_no_half_unit(io_threads: &str) {
         let reader = scope.spawn(|| {
             let mut client = server.connect();
             while !is_done.load(Ordering::Relaxed) {
-                assert_eq!(client.run("MGET from to").items().unwrap().iter().map(Frame::int).sum::<i64>(), 100_000);
+                assert_eq!(
+                    client.run("MGET from to").items().unwrap().iter().map(Frame::int).sum::<i64>(),
+                    100_000
+                );
             }
         });
         let spawn = |number: usize| {
@@ -52,12 +55,20 @@ fn loses_no_update_and_shows_no_half_unit(io_threads: &str) {
                         transfer_under_watch(&mut client);
                     } else {
                         let script = include_str!("../lua/transfer.lua");
-                        assert!(!matches!(client.call(&["EVAL", script, "2", "from", "to", "1"]), Frame::Error(_)));
+                        assert!(!matches!(
+                            client.call(&["EVAL", script, "2", "from", "to", "1"]),
+                            Frame::Error(_)
+                        ));
                     }
                 }
             })
         };
-        let outcomes: Vec<_> = (0..12).map(spawn).collect::<Vec<_>>().into_iter().map(|writer| writer.join()).collect();
+        let outcomes: Vec<_> = (0..12)
+            .map(spawn)
+            .collect::<Vec<_>>()
+            .into_iter()
+            .map(|writer| writer.join())
+            .collect();
         is_done.store(true, Ordering::Relaxed);
         assert!(reader.join().is_ok() && outcomes.iter().all(Result::is_ok));
     });
@@ -114,7 +125,13 @@ fn watching_a_key_again_does_not_forget_its_change() {
 fn a_rolled_back_transaction_never_happened() {
     let server = TestServer::start(&[]);
     let [mut client, mut watcher, mut subscriber, mut waiter] = [(); 4].map(|()| server.connect());
-    for command in ["SET word abc EX 9000", "HSET h a 1 b 2 c 3", "RPUSH l x y z", "ZADD z 1 m", "XADD x 5-1 f v"] {
+    for command in [
+        "SET word abc EX 9000",
+        "HSET h a 1 b 2 c 3",
+        "RPUSH l x y z",
+        "ZADD z 1 m",
+        "XADD x 5-1 f v",
+    ] {
         client.run(command);
     }
     let before = dump(2, Order::Exact, |args| client.call(args));
@@ -124,8 +141,18 @@ fn a_rolled_back_transaction_never_happened() {
     wait_until("it waits", || client.info("blocked_clients") == "1");
 
     let commands = [
-        "HDEL h a", "LPOP l", "XADD x * f v", "PERSIST word", "RPUSH jobs lost", "PUBLISH news lost", "SWAPDB 0 1", "FLUSHALL",
-        "SELECT 1", "SET word abc", "INCR word", "SET late 1",
+        "HDEL h a",
+        "LPOP l",
+        "XADD x * f v",
+        "PERSIST word",
+        "RPUSH jobs lost",
+        "PUBLISH news lost",
+        "SWAPDB 0 1",
+        "FLUSHALL",
+        "SELECT 1",
+        "SET word abc",
+        "INCR word",
+        "SET late 1",
     ];
     exec(&mut client, "MULTI ROLLBACK", &commands)
         .assert_is("-EXECABORT Transaction rolled back because command 11 (incr) failed: ERR value is not an integer or out of range");
@@ -133,7 +160,8 @@ fn a_rolled_back_transaction_never_happened() {
     client.run("GET word").assert_is("\"abc\"");
     assert_same(&before, &dump(2, Order::Exact, |args| client.call(args)), "after the rollback");
     assert!(is_untripped(&mut watcher));
-    exec(&mut client, "MULTI ROLLBACK", &["RPUSH jobs kept", "PUBLISH news kept"]).assert_is("[1, 1]");
+    exec(&mut client, "MULTI ROLLBACK", &["RPUSH jobs kept", "PUBLISH news kept"])
+        .assert_is("[1, 1]");
     waiter.read().assert_is(r#"["jobs", "kept"]"#);
     subscriber.read().assert_is(r#"["message", "news", "kept"]"#);
 }
@@ -143,7 +171,9 @@ fn rollback_on_error_covers_clients_that_cannot_ask() {
     let server = TestServer::start(&["--rollback-on-error", "yes"]);
     let mut client = server.connect();
     exec(&mut client, "MULTI", &["SET a x", "INCR a"]).assert_error_contains("command 2 (incr)");
-    client.call(&["EVAL", "redis.call('SET', 'a', 1) error('no')", "0"]).assert_error_contains("no");
+    client
+        .call(&["EVAL", "redis.call('SET', 'a', 1) error('no')", "0"])
+        .assert_error_contains("no");
     client.run("EXISTS a").assert_is("0");
 }
 
@@ -169,8 +199,11 @@ fn info_and_conflicts_show_where_watch_hurts() {
     for command in ["MULTI", "NOSUCHCOMMAND", "EXEC"] {
         client.run(command);
     }
-    client.run("CONFLICTS").assert_is(r#"[["key", "hot", "aborts", 2, "db", 0], ["key", "warm", "aborts", 1, "db", 0]]"#);
+    client.run("CONFLICTS").assert_is(
+        r#"[["key", "hot", "aborts", 2, "db", 0], ["key", "warm", "aborts", 1, "db", 0]]"#,
+    );
     assert_eq!(client.run("CONFLICTS 1").items().unwrap().len(), 1);
-    let counts = ["commits", "watch_aborts", "queue_aborts", "rollbacks"].map(|count| client.info(&format!("exec_{count}")));
+    let counts = ["commits", "watch_aborts", "queue_aborts", "rollbacks"]
+        .map(|count| client.info(&format!("tx_{count}")));
     assert_eq!(counts, ["1", "3", "1", "1"]);
 }

@@ -20,7 +20,8 @@ const STEPS_BETWEEN_DUMPS: u64 = 40;
 
 /// Groups whose replies describe the server or the connection. The steps below drive
 /// transactions and scripts themselves, and other tests cover the rest.
-const NOT_ABOUT_DATA: [&str; 6] = ["connection", "server", "cluster", "transactions", "scripting", "pubsub"];
+const NOT_ABOUT_DATA: [&str; 6] =
+    ["connection", "server", "cluster", "transactions", "scripting", "pubsub"];
 
 const SCRIPTS: [&str; 5] = [
     "return redis.call(unpack(ARGV))",
@@ -48,10 +49,13 @@ fn leeway(request: &Request) -> Leeway {
     let has = |word: &str| request.iter().any(|arg| arg.eq_ignore_ascii_case(word.as_bytes()));
     let args: Vec<&[u8]> = request.iter().map(Vec::as_slice).collect();
     match table().find(Args(&args)).map_or("", |command| command.spec.name) {
-        "keys" | "smembers" | "sinter" | "sunion" | "sdiff" | "hgetall" | "hkeys" | "hvals" => Leeway::Order,
+        "keys" | "smembers" | "sinter" | "sunion" | "sdiff" | "hgetall" | "hkeys" | "hvals" => {
+            Leeway::Order
+        }
         "sort" | "sort_ro" if has("BY") => Leeway::Choice,
         "spop" | "srandmember" | "hrandfield" | "zrandmember" | "randomkey" => Leeway::Choice,
-        "scan" | "hscan" | "sscan" | "zscan" | "dump" | "memory|usage" | "object|encoding" | "object|refcount" => Leeway::Choice,
+        "scan" | "hscan" | "sscan" | "zscan" | "dump" | "memory|usage" | "object|encoding"
+        | "object|refcount" => Leeway::Choice,
         "ttl" | "pttl" | "expiretime" | "pexpiretime" => Leeway::Clock,
         "xpending" | "xinfo|consumers" | "xinfo|stream" => Leeway::Idle,
         "xreadgroup" if has("CLAIM") => Leeway::Idle,
@@ -60,9 +64,13 @@ fn leeway(request: &Request) -> Leeway {
 }
 
 fn agree(ours: &Frame, theirs: &Frame, leeway: Leeway) -> bool {
-    let all_agree = |ours: &[Frame], theirs: &[Frame]| ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(a, b)| agree(a, b, leeway));
+    let all_agree = |ours: &[Frame], theirs: &[Frame]| {
+        ours.len() == theirs.len() && ours.iter().zip(theirs).all(|(a, b)| agree(a, b, leeway))
+    };
     let flat = |frame: &Frame| match frame {
-        Frame::Map(pairs) => pairs.iter().flat_map(|(key, value)| [key.clone(), value.clone()]).collect(),
+        Frame::Map(pairs) => {
+            pairs.iter().flat_map(|(key, value)| [key.clone(), value.clone()]).collect()
+        }
         other => other.items().unwrap_or_default().to_vec(),
     };
     let sorted = |frame: &Frame| {
@@ -76,7 +84,9 @@ fn agree(ours: &Frame, theirs: &Frame, leeway: Leeway) -> bool {
         (Frame::Error(_), ..) => false,
         (_, _, Leeway::Choice) | (Frame::Int(_), _, Leeway::Idle) => true,
         (Frame::Int(a), Frame::Int(b), Leeway::Clock) => is_same_time(*a, *b),
-        (Frame::Array(_) | Frame::Set(_) | Frame::Map(_), _, Leeway::Order) => sorted(ours) == sorted(theirs),
+        (Frame::Array(_) | Frame::Set(_) | Frame::Map(_), _, Leeway::Order) => {
+            sorted(ours) == sorted(theirs)
+        }
         (Frame::Array(_) | Frame::Map(_), _, Leeway::Idle) => all_agree(&flat(ours), &flat(theirs)),
         _ => false,
     }
@@ -89,7 +99,9 @@ fn is_same_time(a: i64, b: i64) -> bool {
 /// Lines of two dumps agree but for their times.
 fn same_line(ours: &str, theirs: &str) -> bool {
     let parts = |line| str::split(line, [' ', ',', ':', ']']).collect::<Vec<_>>();
-    let close = |(a, b): (&&str, &&str)| a == b || a.parse().ok().zip(b.parse().ok()).is_some_and(|(a, b)| is_same_time(a, b));
+    let close = |(a, b): (&&str, &&str)| {
+        a == b || a.parse().ok().zip(b.parse().ok()).is_some_and(|(a, b)| is_same_time(a, b))
+    };
     let (ours, theirs) = (parts(ours), parts(theirs));
     ours.len() == theirs.len() && ours.iter().zip(&theirs).all(close)
 }
@@ -121,7 +133,12 @@ impl Run {
         let ends = request[0] == b"EXEC" || request[0] == b"DISCARD";
         let agreed = match (&ours, &theirs, pair.queued.take_if(|_| ends)) {
             (Frame::Array(ours), Frame::Array(theirs), Some(queued)) => {
-                ours.len() == theirs.len() && ours.iter().zip(theirs).zip(queued).all(|((a, b), leeway)| agree(a, b, leeway))
+                ours.len() == theirs.len()
+                    && ours
+                        .iter()
+                        .zip(theirs)
+                        .zip(queued)
+                        .all(|((a, b), leeway)| agree(a, b, leeway))
             }
             _ => agree(&ours, &theirs, leeway),
         };
@@ -134,14 +151,18 @@ impl Run {
         Ok([ours, theirs])
     }
 
-    fn step(&mut self, group: &str) -> Result<(), String> {
+    fn step(&mut self, group: &'static str) -> Result<(), String> {
         let rng = &mut self.generator.rng;
         let (at, roll) = (rng.usize(..CONNECTIONS), rng.u32(..100));
         let control = match (self.pairs[at].queued.is_some(), roll) {
             (true, 0..25) => request(&["EXEC"]),
             (_, 25) => request(&["DISCARD"]),
-            (_, 26) => request(&[rng.choice(["UNWATCH", "EXEC", "NOSUCHCOMMAND", "PING"]).unwrap()]),
-            (false, 0..10) | (true, 27) => self.generator.request_in(table().by_name(b"watch").unwrap(), group),
+            (_, 26) => {
+                request(&[rng.choice(["UNWATCH", "EXEC", "NOSUCHCOMMAND", "PING"]).unwrap()])
+            }
+            (false, 0..10) | (true, 27) => {
+                self.generator.request_in(table().by_name(b"watch").unwrap(), group)
+            }
             (false, 10..17) => {
                 self.pairs[at].queued = Some(Vec::new());
                 request(&["MULTI"])
@@ -151,13 +172,14 @@ impl Run {
         self.send(at, &control, Leeway::None).map(drop)
     }
 
-    fn data_step(&mut self, at: usize, group: &str) -> Result<(), String> {
+    fn data_step(&mut self, at: usize, group: &'static str) -> Result<(), String> {
         let rng = &mut self.generator.rng;
         let from_group = rng.u32(..6) > 0;
         let mut picks = std::iter::repeat_with(|| *rng.choice(&self.commands).unwrap());
         let command = picks.find(|command| !from_group || command.group == group).unwrap();
         let mut data = self.generator.request(command);
-        let (name, leeway, is_queued) = (command.spec.name, leeway(&data), self.pairs[at].queued.is_some());
+        let (name, leeway, is_queued) =
+            (command.spec.name, leeway(&data), self.pairs[at].queued.is_some());
         let rng = &mut self.generator.rng;
         if name.starts_with("flush") && rng.u32(..10) > 0 {
             return Ok(());
@@ -167,18 +189,28 @@ impl Run {
         }
         if name == "xadd" {
             // An id from the clock would differ between the servers.
-            data.iter_mut().filter(|arg| *arg == b"*").for_each(|arg| *arg = format!("{}-*", self.history.len()).into());
+            data.iter_mut()
+                .filter(|arg| *arg == b"*")
+                .for_each(|arg| *arg = format!("{}-*", self.history.len()).into());
         }
         if leeway == Leeway::Choice && name.starts_with("sort") {
-            data.truncate(data.iter().position(|arg| arg.eq_ignore_ascii_case(b"STORE")).unwrap_or(data.len()));
+            data.truncate(
+                data.iter()
+                    .position(|arg| arg.eq_ignore_ascii_case(b"STORE"))
+                    .unwrap_or(data.len()),
+            );
         }
         // Within a unit a blocking command answers at once.
         if rng.u32(..4) == 0 || command.spec.flags.has(BLOCKING) && !is_queued {
             data.splice(..0, request(&["EVAL", rng.choice(SCRIPTS).unwrap(), "0"]));
             // A script gets RESP3's maps as tables, whose order is undefined.
-            let is_unordered = data[1].starts_with(b"redis.setresp") && matches!(name, "xread" | "xreadgroup" | "lcs" | "xinfo|groups");
-            let is_unordered = is_unordered || data[1].starts_with(b"redis.setresp") && leeway == Leeway::Idle;
-            return self.send(at, &data, if is_unordered { Leeway::Choice } else { leeway }).map(drop);
+            let is_unordered = data[1].starts_with(b"redis.setresp")
+                && matches!(name, "xread" | "xreadgroup" | "lcs" | "xinfo|groups");
+            let is_unordered =
+                is_unordered || data[1].starts_with(b"redis.setresp") && leeway == Leeway::Idle;
+            return self
+                .send(at, &data, if is_unordered { Leeway::Choice } else { leeway })
+                .map(drop);
         }
         self.send(at, &data, leeway).map(drop)
     }
@@ -198,23 +230,34 @@ impl Run {
 }
 
 fn compare_data(clients: &mut [Client; 2]) -> Result<(), String> {
-    let [ours, theirs] = clients.each_mut().map(|client| dump(DATABASES, Order::Sorted, |args| client.call(args)));
-    let differs = |at: &usize| !ours.get(*at).zip(theirs.get(*at)).is_some_and(|(a, b)| same_line(a, b));
+    let [ours, theirs] =
+        clients.each_mut().map(|client| dump(DATABASES, Order::Sorted, |args| client.call(args)));
+    let differs =
+        |at: &usize| !ours.get(*at).zip(theirs.get(*at)).is_some_and(|(a, b)| same_line(a, b));
     match (0..ours.len().max(theirs.len())).find(differs) {
-        Some(at) => Err(format!("tidelock holds: {:?}\n   Redis holds: {:?}", ours.get(at), theirs.get(at))),
+        Some(at) => {
+            Err(format!("tidelock holds: {:?}\n   Redis holds: {:?}", ours.get(at), theirs.get(at)))
+        }
         None => Ok(()),
     }
 }
 
 #[test]
 fn random_conversations_agree_with_redis() {
-    let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (first_seed, steps): (u64, u64) = (setting("TIDELOCK_SEED", 1), setting("TIDELOCK_STEPS", 40_000));
+    let setting =
+        |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
+    let (first_seed, steps): (u64, u64) =
+        (setting("TIDELOCK_SEED", 1), setting("TIDELOCK_STEPS", 40_000));
     let limit = ["--proto-max-bulk-len", "1mb"];
     let (ours, theirs) = (TestServer::start(&limit), PeerServer::start("redis", &limit));
-    let about_data = |command: &&Listed| !NOT_ABOUT_DATA.contains(&command.group) && command.subcommands.is_empty();
-    let is_ours_to_word = |command: &&Listed| command.own_name() == "help" || !matches!(command.handler, Handler::Data(_));
-    let commands: Vec<_> = table().all().filter(about_data).filter(|command| !is_ours_to_word(command)).collect();
+    let about_data = |command: &&Listed| {
+        !NOT_ABOUT_DATA.contains(&command.group) && command.subcommands.is_empty()
+    };
+    let is_ours_to_word = |command: &&Listed| {
+        command.own_name() == "help" || !matches!(command.handler, Handler::Data(_))
+    };
+    let commands: Vec<_> =
+        table().all().filter(about_data).filter(|command| !is_ours_to_word(command)).collect();
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64;
     let mut failures = BTreeMap::new();
     // Each seed is a conversation of its own, which dwells on one group of commands.
@@ -224,7 +267,8 @@ fn random_conversations_agree_with_redis() {
         generator.shortest_life = 1_000_000_000;
         let group = generator.rng.choice(&commands).unwrap().group;
         let pairs = (0..CONNECTIONS).map(|_| Pair { clients: connect(), queued: None }).collect();
-        let (mut run, mut inspectors) = (Run { generator, commands: commands.clone(), pairs, history: Vec::new() }, connect());
+        let (mut run, mut inspectors) =
+            (Run { generator, commands: commands.clone(), pairs, history: Vec::new() }, connect());
         inspectors.iter_mut().for_each(|client| drop(client.run("FLUSHALL")));
         run.pairs[2].clients.iter_mut().for_each(|client| drop(client.run("HELLO 3")));
         let outcome = (0..10).try_for_each(|_| {
@@ -233,11 +277,20 @@ fn random_conversations_agree_with_redis() {
         });
         if let Err(difference) = outcome {
             let shown = if steps > 400 { 1 } else { 400 };
-            let lines = run.history[run.history.len().saturating_sub(shown)..].iter().map(String::as_str).chain(difference.lines());
+            let lines = run.history[run.history.len().saturating_sub(shown)..]
+                .iter()
+                .map(String::as_str)
+                .chain(difference.lines());
             let report: String = lines.map(|line| format!("{line:.400}\n")).collect();
-            failures.entry(format!("{difference:.40}")).or_insert(format!("seed {seed}:\n{report}"));
+            failures
+                .entry(format!("{difference:.40}"))
+                .or_insert(format!("seed {seed}:\n{report}"));
         }
     }
     let reports: Vec<_> = failures.into_values().collect();
-    assert!(reports.is_empty(), "{}\nTIDELOCK_SEED=N TIDELOCK_STEPS=400 shows one seed's whole conversation.", reports.join("\n"));
+    assert!(
+        reports.is_empty(),
+        "{}\nTIDELOCK_SEED=N TIDELOCK_STEPS=400 shows one seed's whole conversation.",
+        reports.join("\n")
+    );
 }

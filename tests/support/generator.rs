@@ -57,7 +57,12 @@ impl Generator {
     }
 
     pub fn request(&mut self, command: &Listed) -> Request {
-        self.group = if command.group == "bitmap" { "string" } else { command.group };
+        self.request_in(command, command.group)
+    }
+
+    /// Its keys are mostly those of `group`.
+    pub fn request_in(&mut self, command: &Listed, group: &'static str) -> Request {
+        self.group = if group == "bitmap" { "string" } else { group };
         // A long command now and then takes a collection past its packed form.
         self.repeats =
             if self.rng.u32(..25) == 0 { self.rng.usize(4..200) } else { self.rng.usize(1..4) };
@@ -96,8 +101,11 @@ impl Generator {
 
     /// A value for a name in a command's syntax. A new name needs an arm here.
     fn value(&mut self, name: &str) -> String {
-        let life =
-            if self.rng.u32(..8) == 0 { -5000 } else { self.shortest_life + self.rng.i64(0..4000) };
+        let life = if self.rng.u32(..8) == 0 {
+            -5000
+        } else {
+            self.shortest_life + self.rng.i64(0..self.shortest_life.max(4000))
+        };
         match name {
             "key" | "newkey" | "source" | "destination" => {
                 let is_own =
