@@ -8,6 +8,7 @@ mod dispatch;
 mod functions;
 mod housekeeping;
 mod missing;
+mod payloads;
 mod peer;
 mod pubsub;
 mod script_host;

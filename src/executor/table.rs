@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use hashbrown::HashTable;
 
 use super::{Executor, Session, Shared, State};
-use super::{admin, conflicts, connection, functions, pubsub, scripting, transactions};
+use super::{admin, conflicts, connection, functions, payloads, pubsub, scripting, transactions};
 use crate::commands::{self, Args, Command, CommandError, CommandResult, DataHandler, Spec};
 use crate::resp::Reply;
 
@@ -35,6 +35,8 @@ const FAMILIES: &[(&str, &[Row])] = &[
     ("server", admin::monitor::COMMANDS),
     ("server", admin::server::COMMANDS),
     ("server", admin::slowlog::COMMANDS),
+    ("generic", payloads::COMMANDS),
+    ("scripting", payloads::FUNCTION_COMMANDS),
     ("server", admin::config::COMMANDS),
     ("server", admin::info::COMMANDS),
 ];

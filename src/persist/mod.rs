@@ -1,3 +1,4 @@
 //! The log, snapshots and recovery.
 
+pub mod foreign;
 pub mod rdb;

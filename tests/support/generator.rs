@@ -3,6 +3,8 @@
 use fastrand::Rng;
 use tidelock::commands::syntax::Syntax;
 use tidelock::executor::table::Listed;
+use tidelock::persist::rdb::payload;
+use tidelock::store::{Text, Value};
 
 pub type Request = Vec<Vec<u8>>;
 
@@ -87,6 +89,7 @@ impl Generator {
                 request.push(word.to_lowercase().into())
             }
             Syntax::Keyword(word) => request.push((*word).into()),
+            Syntax::Value("serialized-value") => request.push(self.payload()),
             Syntax::Value(name) => request.push(self.value(name).into()),
             Syntax::Sequence(items) => items.iter().for_each(|item| self.expand(item, request)),
             Syntax::Choice(choices) => {
@@ -135,6 +138,8 @@ impl Generator {
             "bit" => self.pick(&["0", "1"]),
             "encoding" => self.pick(&["u1", "i5", "u8", "i13", "u63", "i64"]),
             "timeout" => self.pick(&["0.001", "0.002"]),
+            "ttl" if self.rng.bool() => "0".into(),
+            "ttl" => life.to_string(),
             "cursor" => "0".into(),
             "pattern" => self.pick(&["*", "?", "*:1", "[a-c]*", "s*"]),
             "type" => self.pick(&["string", "hash", "list", "set", "zset", "stream"]),
@@ -174,6 +179,18 @@ impl Generator {
             return self.pick(special);
         }
         format!("{}{}", self.stream_ms - self.rng.u64(..8), self.pick(&["", "-0", "-1"]))
+    }
+
+    /// What DUMP gives for a string, a list or a set.
+    fn payload(&mut self) -> Vec<u8> {
+        let texts: Vec<_> = (0..self.repeats).map(|_| self.text()).collect();
+        let items = texts.iter().map(|text| Text::Bytes(text.as_bytes()));
+        let value = match self.rng.u32(..3) {
+            0 => Value::String(texts.concat().into()),
+            1 => Value::List(items.collect()),
+            _ => Value::Set(items.collect()),
+        };
+        payload::of_value(value.as_ref())
     }
 
     fn text(&mut self) -> String {

@@ -24,11 +24,32 @@ impl Dialect {
 /// The byte before a key, which says how its value is encoded.
 pub mod types {
     pub const STRING: u8 = 0;
+    pub const LIST: u8 = 1;
+    pub const SET: u8 = 2;
+    pub const ZSET_WITH_TEXT_SCORES: u8 = 3;
+    pub const HASH: u8 = 4;
+    pub const ZSET: u8 = 5;
+    pub const MODULE: u8 = 7;
+    pub const LIST_ZIPLIST: u8 = 10;
+    pub const SET_INTSET: u8 = 11;
+    pub const ZSET_ZIPLIST: u8 = 12;
+    pub const HASH_ZIPLIST: u8 = 13;
+    pub const LIST_OF_ZIPLISTS: u8 = 14;
     pub const STREAM_1: u8 = 15;
+    pub const HASH_LISTPACK: u8 = 16;
+    pub const ZSET_LISTPACK: u8 = 17;
+    pub const LIST_OF_LISTPACKS: u8 = 18;
     pub const STREAM_2: u8 = 19;
+    pub const SET_LISTPACK: u8 = 20;
     pub const STREAM_3: u8 = 21;
+    /// Valkey writes this one still.
+    pub const EARLY_EXPIRING_HASH: u8 = 22;
+    pub const EARLY_EXPIRING_HASH_LISTPACK: u8 = 23;
+    pub const EXPIRING_HASH: u8 = 24;
+    pub const EXPIRING_HASH_LISTPACK: u8 = 25;
     pub const STREAM_4: u8 = 26;
     pub const STREAM_5: u8 = 27;
+    pub const ARRAY: u8 = 28;
 }
 
 /// The bytes that start a record other than a key.

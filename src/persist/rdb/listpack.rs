@@ -147,7 +147,9 @@ impl<'a> Reader<'a> {
             }
         };
         let size = before - rest.len();
-        let back = rest.split_off(..back_size_width(size))?;
+        // Older versions put a zero before a size whose bits are all ones.
+        let padding = usize::from(rest.first() == Some(&0));
+        let back = rest.split_off(..padding + back_size_width(size))?;
         let stated = back.iter().fold(0, |sum, digit| (sum << 7) | usize::from(digit & 0x7f));
         if let Some(left) = &mut self.left {
             *left = left.checked_sub(1)?;
@@ -172,15 +174,9 @@ impl<'a> Iterator for Reader<'a> {
     }
 }
 
-/// The bounds are Redis's, which takes one byte more than it needs at each but the first.
+/// Seven bits to a byte.
 fn back_size_width(size: usize) -> usize {
-    match size {
-        ..=127 => 1,
-        128..16_383 => 2,
-        16_383..2_097_151 => 3,
-        2_097_151..268_435_455 => 4,
-        _ => 5,
-    }
+    size.ilog2() as usize / 7 + 1
 }
 
 /// A little-endian signed integer of one to eight bytes.

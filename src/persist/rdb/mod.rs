@@ -5,6 +5,7 @@
 //! bytes that fill it arrive.
 
 mod checksum;
+mod collections;
 mod error;
 mod format;
 mod input;
@@ -15,6 +16,7 @@ pub mod payload;
 mod save;
 mod stream;
 mod values;
+mod ziplist;
 
 pub use checksum::Checksum;
 pub use error::{Fault, RdbError};

@@ -2,38 +2,89 @@
 
 use super::format::{Dialect, types};
 use super::input::Input;
-use super::output::{write_string, write_text};
-use super::{Fault, stream};
-use crate::store::{Value, ValueRef};
+use super::output::{write_length, write_string, write_text};
+use super::{Fault, collections, stream};
+use crate::store::{Collection, Value, ValueRef};
 
-/// Writes the type, the key if there is one, and the value.
+/// Writes the type, the key if there is one, and the value. Collections go item by item, which
+/// every version reads and then packs as its own settings say.
 #[inline]
 pub fn write(out: &mut Vec<u8>, key: Option<&[u8]>, value: ValueRef<'_>) {
-    let type_at = out.len();
-    out.push(types::STRING);
-    if let Some(key) = key {
-        write_string(out, key);
-    }
+    let start = |out: &mut Vec<u8>, encoding: u8, len: Option<usize>| {
+        out.push(encoding);
+        key.into_iter().for_each(|key| write_string(out, key));
+        len.into_iter().for_each(|len| write_length(out, len as u64));
+    };
     match value {
-        ValueRef::String(text) => write_text(out, text),
+        ValueRef::String(text) => {
+            start(out, types::STRING, None);
+            write_text(out, text);
+        }
+        ValueRef::List(list) => {
+            start(out, types::LIST, Some(list.len()));
+            list.iter().for_each(|element| write_text(out, element));
+        }
+        ValueRef::Set(set) => {
+            start(out, types::SET, Some(set.len()));
+            set.iter().for_each(|member| write_text(out, member));
+        }
+        ValueRef::Hash(hash) => {
+            start(out, types::HASH, Some(hash.len()));
+            for (field, value) in hash.iter() {
+                write_text(out, field);
+                write_text(out, value);
+            }
+        }
+        ValueRef::SortedSet(set) => {
+            start(out, types::ZSET, Some(set.len()));
+            for (member, score) in set.iter() {
+                write_string(out, member);
+                out.extend(score.to_le_bytes());
+            }
+        }
         ValueRef::Stream(value) => {
-            out[type_at] = types::STREAM_3;
+            start(out, types::STREAM_3, None);
             stream::write(out, value);
         }
-        _ => unreachable!("no command makes this type yet"),
     }
 }
 
 pub fn read(input: &mut Input<'_>, encoding: u8, dialect: Dialect) -> Result<Value, Fault> {
-    Ok(match (encoding, dialect) {
-        (types::STRING, _) => string(input.string()?),
-        (types::STREAM_1, _) => stream::read(input, 1)?.into(),
-        (types::STREAM_2, _) => stream::read(input, 2)?.into(),
-        (types::STREAM_3, _) => stream::read(input, 3)?.into(),
-        (types::STREAM_4, Dialect::Redis) => stream::read(input, 4)?.into(),
-        (types::STREAM_5, Dialect::Redis) => stream::read(input, 5)?.into(),
-        _ => return Err(cannot_hold(&format!("a value of type {encoding}"))),
-    })
+    use types::*;
+    let is_redis = dialect == Dialect::Redis;
+    match encoding {
+        STRING => input.string().map(string),
+        LIST | LIST_ZIPLIST | LIST_OF_ZIPLISTS | LIST_OF_LISTPACKS => {
+            filled(collections::list(input, encoding)?)
+        }
+        SET | SET_INTSET | SET_LISTPACK => filled(collections::set(input, encoding)?),
+        HASH | HASH_ZIPLIST | HASH_LISTPACK => filled(collections::hash(input, encoding)?),
+        ZSET | ZSET_WITH_TEXT_SCORES | ZSET_ZIPLIST | ZSET_LISTPACK => {
+            filled(collections::sorted_set(input, encoding)?)
+        }
+        EXPIRING_HASH_LISTPACK if is_redis => filled(collections::once_expiring_hash(input)?),
+        EARLY_EXPIRING_HASH | EARLY_EXPIRING_HASH_LISTPACK | EXPIRING_HASH => {
+            Err(cannot_hold(collections::FIELD_EXPIRY))
+        }
+        STREAM_1 => stream::read(input, 1).map(Value::from),
+        STREAM_2 => stream::read(input, 2).map(Value::from),
+        STREAM_3 => stream::read(input, 3).map(Value::from),
+        STREAM_4 if is_redis => stream::read(input, 4).map(Value::from),
+        STREAM_5 if is_redis => stream::read(input, 5).map(Value::from),
+        ARRAY if is_redis => Err(cannot_hold("a value of the type array")),
+        MODULE => {
+            let name = module_name(input.length()?);
+            Err(cannot_hold(&format!("a value of the module type {name}")))
+        }
+        _ => Err(Fault::Damaged("a value of no known type")),
+    }
+}
+
+fn filled(collection: impl Collection + Into<Value>) -> Result<Value, Fault> {
+    if collection.is_empty() {
+        return Err(Fault::Damaged("an empty collection"));
+    }
+    Ok(collection.into())
 }
 
 pub fn string(mut bytes: Vec<u8>) -> Value {
