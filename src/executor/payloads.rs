@@ -93,7 +93,12 @@ fn restore(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     Ok(())
 }
 
-fn dump_functions(state: &mut State, _: &mut Session, _: Args<'_>, reply: &mut Reply) -> CommandResult {
+fn dump_functions(
+    state: &mut State,
+    _: &mut Session,
+    _: Args<'_>,
+    reply: &mut Reply,
+) -> CommandResult {
     reply.bulk(payload::of_functions(state.catalog.libraries().map(|library| &library.source)));
     Ok(())
 }
