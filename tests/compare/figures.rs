@@ -48,7 +48,7 @@ fn requests_past_the_retry_limit_are_counted_as_given_up() {
 fn without_json_the_table_and_the_verdict_go_to_stdout() {
     let outcome = compare(&["--clients", "2", "--keys", "3", "--seconds", "0.05"]);
     assert_eq!((outcome.code, outcome.stderr.as_str()), (Some(0), ""));
-    for part in ["transfer on tidelock", "requests/s", "3 2 watch", "Verdict: "] {
+    for part in ["transfer on tidelock", "req/s", "3 2 watch", "Verdict: "] {
         outcome.assert_says(part);
     }
 }

@@ -127,6 +127,14 @@ impl Report {
             ),
             None => "No network delay is added (try --rtt 1ms).".to_owned(),
         };
-        format!("Each run lasts {duration:?}. WATCH retries {pause}, {limit}. {delay}")
+        let build = if cfg!(debug_assertions) {
+            " This is a debug build; use --release for real figures."
+        } else {
+            ""
+        };
+        format!(
+            "Each run lasts {} s. WATCH retries {pause}, {limit}. {delay}{build}",
+            duration.as_secs_f64()
+        )
     }
 }

@@ -1,25 +1,18 @@
 //! The report as text for a terminal.
 
-use comfy_table::{CellAlignment, ContentLineStyle, LineStyle, Table, TableStyle};
+use comfy_table::{
+    CellAlignment, ColumnConstraint, ContentLineStyle, LineStyle, Table, TableStyle,
+};
 use indicatif::HumanCount;
 
 use super::{Report, Row, Section, verdict};
 use crate::compare::wording::{amount, time};
 
-const WIDTH: usize = 88;
-pub const HEADINGS: [&str; 10] = [
-    "keys",
-    "clients",
-    "strategy",
-    "requests/s",
-    "p50",
-    "p99",
-    "trips",
-    "aborts",
-    "gave up",
-    "correct",
-];
-pub const STRATEGY_COLUMN: usize = 2;
+const WIDTH: usize = 80;
+pub const HEADINGS: [&str; 10] =
+    ["keys", "clients", "strategy", "req/s", "p50", "p99", "trips", "aborts", "gave up", "correct"];
+const STRATEGY_COLUMN: usize = 2;
+const GAVE_UP_COLUMN: usize = 8;
 pub const LEGEND: &str = "Trips are round trips for each completed request. Aborts are attempts that \
     WATCH threw away. Latency covers all of a request's retries.";
 
@@ -76,6 +69,9 @@ fn table(section: &Section) -> String {
         table.add_rows(level.iter().map(cells));
     }
     for (at, column) in table.column_iter_mut().enumerate() {
+        if at == GAVE_UP_COLUMN && section.rows.iter().all(|row| row.figures.gave_up == 0) {
+            column.set_constraint(ColumnConstraint::Hidden);
+        }
         column.set_padding((if at == 0 { 0 } else { 2 }, 0));
         column.set_cell_alignment(if at == STRATEGY_COLUMN {
             CellAlignment::Left
