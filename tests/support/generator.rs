@@ -170,7 +170,8 @@ impl Generator {
 
     fn new_stream_id(&mut self) -> String {
         self.stream_ms += self.rng.u64(..2);
-        format!("{}{}", self.stream_ms, self.pick(&["", "-*", "-*", "-1"]))
+        let sequence = self.pick(&["", "-*", "-*", "-1"]);
+        format!("{}{sequence}", self.stream_ms)
     }
 
     /// One of `special`, or the id of an entry that may have been added lately.
