@@ -91,7 +91,8 @@ fn or_all(count: usize) -> usize {
 }
 
 fn wait(keys: Range<usize>, timeout_ms: Option<u64>, give_up: fn(&mut Reply)) -> CommandResult {
-    Err(Wait { keys, kind: Some(Kind::List), timeout_ms, give_up, retry_as: None }.into())
+    Err(Wait { keys, kind: Some(Kind::List), timeout_ms, give_up, retry_as: None, ripens: false }
+        .into())
 }
 
 #[inline]

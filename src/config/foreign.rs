@@ -107,6 +107,8 @@ pub const FOREIGN: &[Setting] = &[
     fixed("enable-protected-configs", "no", "moving its files while it runs"),
     fixed("syslog-enabled", "no", "syslog"),
     fixed("oom-score-adj", "no", "adjusting its OOM score"),
+    fixed("stream-idmp-duration", "100", "changing this default (use XCFGSET)"),
+    fixed("stream-idmp-maxsize", "100", "changing this default (use XCFGSET)"),
     fixed("locale-collate", "", "sorting by locale"),
     fixed("aof-load-truncated", "yes", "refusing a log whose last write was cut short"),
     fixed("aof-timestamp-enabled", "no", "timestamps in the log"),

@@ -41,6 +41,8 @@ pub struct Blocked {
     by_client: Map<u64, Waiter>,
     queues: Map<ObservedKey, Queue>,
     ready: VecDeque<ObservedKey>,
+    /// The clients whose waits [ripen](Wait::ripens).
+    ripening: BTreeSet<u64>,
     last_ticket: u64,
 }
 
@@ -59,6 +61,13 @@ impl Blocked {
         }
     }
 
+    /// Gives another try to the clients that time alone may have served.
+    pub fn note_time_passing(&mut self) {
+        let waiters = self.ripening.iter().map(|client| &self.by_client[client]);
+        let keys: Vec<_> = waiters.map(|waiter| waiter.keys[0]).collect();
+        keys.into_iter().for_each(|key| self.note_change(key));
+    }
+
     /// Stops a client's wait without answering it. It gives the client, if it was waiting.
     pub fn remove(
         &mut self,
@@ -66,6 +75,7 @@ impl Blocked {
         observed: &mut Observed,
     ) -> Option<(Arc<Peer>, Protocol)> {
         let waiter = self.by_client.remove(&client)?;
+        self.ripening.remove(&client);
         for key in waiter.keys {
             if let Some(queue) = self.queues.get_mut(&key)
                 && queue.waiting.remove(&(waiter.ticket, client))
@@ -118,6 +128,9 @@ impl State {
             let queue = blocked.queues.entry(*key).or_default();
             queue.for_any_change +=
                 usize::from(queue.waiting.insert((ticket, client)) && wait.kind.is_none());
+        }
+        if wait.ripens {
+            blocked.ripening.insert(client);
         }
         let request = wait.retry_as.unwrap_or_else(|| PackedRequests::of(&args));
         let peer = session.peer.clone();

@@ -14,6 +14,7 @@ impl Executor {
     pub fn keep_house(&mut self) -> Duration {
         self.state.tick();
         self.state.stats.sample(self.state.clock);
+        self.state.retry_ripening_waits();
         if self.state.remove_expired_keys() {
             return BUSY_PAUSE;
         }
@@ -35,6 +36,14 @@ impl State {
             spent += self.tick().max(1);
         }
         removed * 20 >= visited
+    }
+
+    fn retry_ripening_waits(&mut self) {
+        self.blocked.note_time_passing();
+        if self.blocked.has_ready_keys() {
+            self.begin_unit(0);
+            self.end_unit();
+        }
     }
 
     fn close_idle_clients(&self) {

@@ -42,7 +42,8 @@ pub fn pop(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, from: Direction) -> C
 
 fn wait_for(keys: Range<usize>, timeout_ms: Option<u64>) -> CommandResult {
     let kind = Some(Kind::SortedSet);
-    Err(Wait { keys, kind, timeout_ms, give_up: Reply::null_array, retry_as: None }.into())
+    Err(Wait { keys, kind, timeout_ms, give_up: Reply::null_array, retry_as: None, ripens: false }
+        .into())
 }
 
 pub fn pop_or_wait(

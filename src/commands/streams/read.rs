@@ -111,6 +111,7 @@ impl<'a> Read<'a> {
             timeout_ms: self.block_ms.filter(|&ms| ms > 0),
             give_up: Reply::null_array,
             retry_as: None,
+            ripens: self.claims_after.is_some(),
         }
     }
 }
