@@ -92,9 +92,9 @@ fn disconnecting_before_exec_applies_nothing_and_drops_watches() {
     for command in ["WATCH a", "MULTI", "SET a 1"] {
         leaver.run(command);
     }
-    assert_eq!(other.info("total_watched_keys"), "1");
+    assert_eq!(other.info("watching_clients"), "1");
     drop(leaver);
-    wait_until("the watch is gone", || other.info("total_watched_keys") == "0");
+    wait_until("the watch is gone", || other.info("watching_clients") == "0");
     other.run("EXISTS a").assert_is("0");
 }
 

@@ -23,6 +23,9 @@ const STEPS_BETWEEN_DUMPS: u64 = 40;
 const NOT_ABOUT_DATA: [&str; 6] =
     ["connection", "server", "cluster", "transactions", "scripting", "pubsub"];
 
+/// Refused here, as docs/compatibility.md says.
+const LACKING: [&str; 2] = ["object|idletime", "object|freq"];
+
 const SCRIPTS: [&str; 5] = [
     "return redis.call(unpack(ARGV))",
     "return redis.pcall(unpack(ARGV))",
@@ -45,20 +48,23 @@ enum Leeway {
     Idle,
 }
 
+fn has_word(request: &Request, word: &str) -> bool {
+    request.iter().any(|arg| arg.eq_ignore_ascii_case(word.as_bytes()))
+}
+
 fn leeway(request: &Request) -> Leeway {
-    let has = |word: &str| request.iter().any(|arg| arg.eq_ignore_ascii_case(word.as_bytes()));
     let args: Vec<&[u8]> = request.iter().map(Vec::as_slice).collect();
     match table().find(Args(&args)).map_or("", |command| command.spec.name) {
         "keys" | "smembers" | "sinter" | "sunion" | "sdiff" | "hgetall" | "hkeys" | "hvals" => {
             Leeway::Order
         }
-        "sort" | "sort_ro" if has("BY") => Leeway::Choice,
+        "sort" | "sort_ro" if has_word(request, "BY") => Leeway::Choice,
         "spop" | "srandmember" | "hrandfield" | "zrandmember" | "randomkey" => Leeway::Choice,
         "scan" | "hscan" | "sscan" | "zscan" | "dump" | "memory|usage" | "object|encoding"
         | "object|refcount" => Leeway::Choice,
         "ttl" | "pttl" | "expiretime" | "pexpiretime" => Leeway::Clock,
         "xpending" | "xinfo|consumers" | "xinfo|stream" => Leeway::Idle,
-        "xreadgroup" if has("CLAIM") => Leeway::Idle,
+        "xreadgroup" if has_word(request, "CLAIM") => Leeway::Idle,
         _ => Leeway::None,
     }
 }
@@ -79,7 +85,12 @@ fn agree(ours: &Frame, theirs: &Frame, leeway: Leeway) -> bool {
         items
     };
     match (ours, theirs, leeway) {
-        _ if ours == theirs => true,
+        _ if ours == theirs
+            || unsigned_zeros(&show(ours)) == unsigned_zeros(&show(theirs))
+                && show(theirs).contains("-0") =>
+        {
+            true
+        }
         _ if std::mem::discriminant(ours) != std::mem::discriminant(theirs) => false,
         (Frame::Error(_), ..) => false,
         (_, _, Leeway::Choice) | (Frame::Int(_), _, Leeway::Idle) => true,
@@ -90,6 +101,11 @@ fn agree(ours: &Frame, theirs: &Frame, leeway: Leeway) -> bool {
         (Frame::Array(_) | Frame::Map(_), _, Leeway::Idle) => all_agree(&flat(ours), &flat(theirs)),
         _ => false,
     }
+}
+
+/// Redis keeps the sign of a zero score in large sorted sets only; tidelock never does.
+fn unsigned_zeros(shown: &str) -> String {
+    shown.replace("\"-0\"", "\"0\"").replace(" -0]", " 0]")
 }
 
 fn is_same_time(a: i64, b: i64) -> bool {
@@ -180,12 +196,27 @@ impl Run {
         let mut data = self.generator.request(command);
         let (name, leeway, is_queued) =
             (command.spec.name, leeway(&data), self.pairs[at].queued.is_some());
-        let rng = &mut self.generator.rng;
+        let mut rng = self.generator.rng.fork();
         if name.starts_with("flush") && rng.u32(..10) > 0 {
+            return Ok(());
+        }
+        // Redis cuts LSET's index to 32 bits, and wraps a cursor below the 64-bit range around.
+        let has_huge_number = data.iter().any(|arg| arg.len() > 9 && arg[1].is_ascii_digit());
+        if has_huge_number && (name == "lset" || name.ends_with("scan")) {
             return Ok(());
         }
         if name == "spop" {
             return if is_queued { Ok(()) } else { self.pop_and_put_back(at, &data) };
+        }
+        if name.contains("lex") && name != "delex" && name != "xdelex" || has_word(&data, "BYLEX") {
+            if is_queued {
+                return Ok(());
+            }
+            // A range of names is defined only where all scores are equal.
+            for key in data.iter().take(3).filter(|arg| arg.contains(&b':')) {
+                let key = String::from_utf8_lossy(key);
+                self.send(at, &request(&["ZUNIONSTORE", &key, "1", &key, "WEIGHTS", "0"]), leeway)?;
+            }
         }
         if name == "xadd" {
             // An id from the clock would differ between the servers.
@@ -232,8 +263,12 @@ impl Run {
 fn compare_data(clients: &mut [Client; 2]) -> Result<(), String> {
     let [ours, theirs] =
         clients.each_mut().map(|client| dump(DATABASES, Order::Sorted, |args| client.call(args)));
-    let differs =
-        |at: &usize| !ours.get(*at).zip(theirs.get(*at)).is_some_and(|(a, b)| same_line(a, b));
+    let differs = |at: &usize| {
+        !ours
+            .get(*at)
+            .zip(theirs.get(*at))
+            .is_some_and(|(a, b)| same_line(&unsigned_zeros(a), &unsigned_zeros(b)))
+    };
     match (0..ours.len().max(theirs.len())).find(differs) {
         Some(at) => {
             Err(format!("tidelock holds: {:?}\n   Redis holds: {:?}", ours.get(at), theirs.get(at)))
@@ -254,7 +289,9 @@ fn random_conversations_agree_with_redis() {
         !NOT_ABOUT_DATA.contains(&command.group) && command.subcommands.is_empty()
     };
     let is_ours_to_word = |command: &&Listed| {
-        command.own_name() == "help" || !matches!(command.handler, Handler::Data(_))
+        command.own_name() == "help"
+            || LACKING.contains(&command.spec.name)
+            || !matches!(command.handler, Handler::Data(_))
     };
     let commands: Vec<_> =
         table().all().filter(about_data).filter(|command| !is_ours_to_word(command)).collect();
