@@ -1,5 +1,6 @@
 //! Arguments and subcommands.
 
+mod check;
 mod compare;
 mod recipes;
 mod serve;
@@ -19,6 +20,7 @@ type Subcommand = (&'static str, &'static str, fn(Vec<OsString>) -> ExitCode);
 const SUBCOMMANDS: &[Subcommand] = &[
     ("compare", "Measures a Lua script against the same logic as a WATCH loop", compare::run),
     ("recipes", "Lists the built-in scripts, or prints one", recipes::run),
+    ("check", "Checks a data folder, and can repair it", check::run),
 ];
 
 pub fn main() -> ExitCode {
@@ -64,7 +66,7 @@ Settings have redis-server's names and syntax, and a flag wins over the file. Th
   --port 6379                   The TCP port
   --bind 127.0.0.1 -::1         The addresses to listen on
   --requirepass PASSWORD        Needed before clients on other machines are served
-  --dir .                       The data folder
+  --dir tidelock-data           The data folder
   --appendonly no --save \"\"     Keeps everything in memory only
   --appendfsync always          When the log is synced: always, everysec or no
   --maxmemory 512mb             Refuses writes past this much memory (default: no limit)

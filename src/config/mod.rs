@@ -47,6 +47,7 @@ pub struct Config {
     pub script_timeout: u64,
     pub script_maxmemory: usize,
     pub scripts: Option<PathBuf>,
+    /// Empty for no data folder at all.
     pub dir: PathBuf,
     pub appendonly: bool,
     /// Take a snapshot after this many seconds, if there were this many changes.
@@ -148,7 +149,7 @@ impl Default for Config {
             script_timeout: 30_000,
             script_maxmemory: 512 << 20,
             scripts: None,
-            dir: ".".into(),
+            dir: "tidelock-data".into(),
             appendonly: true,
             save: vec![(3600, 1), (300, 100), (60, 10_000)],
             appendfsync: AppendFsync::Always,
@@ -189,6 +190,7 @@ impl Config {
         Self {
             port: 0,
             bind: vec!["127.0.0.1".into()],
+            dir: PathBuf::new(),
             appendonly: false,
             save: Vec::new(),
             ..Self::default()

@@ -196,7 +196,10 @@ impl State {
                     self.roll_back_to(savepoint);
                     return peer.close();
                 }
-                self.commit();
+                if let Err(refusal) = self.commit() {
+                    reply.clear();
+                    reply.error(refusal.text());
+                }
                 peer.unblock(reply.bytes());
             }
         }

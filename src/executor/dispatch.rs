@@ -26,6 +26,7 @@ impl Executor {
     ) -> usize {
         self.state.tick();
         let (started, mut done) = (self.state.clock, 0);
+        let position = self.state.shared.gate.appended();
         for args in requests {
             session.collect_mail(reply);
             if !session.is_ready() {
@@ -37,6 +38,7 @@ impl Executor {
                 break;
             }
         }
+        self.state.end_batch(session, position);
         session.watches.release_dropped(&mut self.state.tx.observed);
         session.update_profile(reply, self.state.tx.now());
         done
@@ -75,8 +77,13 @@ impl Executor {
             Ok(Some(wait)) => self.state.block(session, command, args, *wait, reply.protocol()),
             Err(_) => self.abandon_unit(start, &PANICKED, reply),
         }
-        session.db = self.state.tx.selected();
-        self.state.end_unit();
+        let db = self.state.tx.selected();
+        match self.state.end_unit() {
+            Ok(()) => session.db = db,
+            // A read that only removed expired keys has the right answer without that.
+            Err(_) if session.blocked.is_some() || is_plain_read(command) => {}
+            Err(refusal) => self.abandon_unit(start, &refusal, reply),
+        }
     }
 
     /// Runs one command of a unit and times it. It gives back what the command would wait for.
@@ -136,7 +143,7 @@ impl State {
     }
 
     #[inline]
-    fn call(
+    pub(super) fn call(
         &mut self,
         command: &Listed,
         session: &mut Session,
@@ -255,6 +262,10 @@ pub fn execute_while_busy(
             reply.error(error.text());
         }
     });
+}
+
+fn is_plain_read(command: &Listed) -> bool {
+    matches!(command.handler, Handler::Data(_)) && !command.spec.flags.has(WRITE)
 }
 
 /// Skips an empty request, and keeps or drops the reply as CLIENT REPLY has asked.

@@ -31,7 +31,9 @@ impl State {
         while spent < STEP_NANOS {
             self.begin_unit(0);
             let Some(sweep) = self.tx.sweep_expired() else { return false };
-            self.end_unit();
+            if self.end_unit().is_err() {
+                return false;
+            }
             (visited, removed) = (visited + sweep.visited, removed + sweep.removed);
             spent += self.tick().max(1);
         }

@@ -1,5 +1,6 @@
 //! The side of a connection that others can reach: its description and its mailbox.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, Waker};
 use std::time::Instant;
@@ -8,6 +9,7 @@ use parking_lot::Mutex;
 
 use super::state::read_clock;
 use crate::config::OutputLimit;
+use crate::persist::{Exposure, Gate};
 use crate::resp::Protocol;
 use crate::store::Millis;
 
@@ -26,6 +28,7 @@ pub struct Peer {
     pub profile: Mutex<Profile>,
     mailbox: Mutex<Mailbox>,
     has_mail: AtomicBool,
+    gate: Arc<Gate>,
 }
 
 /// What CLIENT LIST shows, as of the end of the client's latest batch.
@@ -66,6 +69,7 @@ pub struct Mail {
     /// The bytes include the reply to the command that it is blocked on.
     pub unblocked: bool,
     pub closed: bool,
+    pub exposure: Exposure,
 }
 
 #[derive(Default)]
@@ -78,7 +82,7 @@ struct Mailbox {
 }
 
 impl Peer {
-    pub(super) fn new(id: u64, endpoints: Endpoints, now: Millis) -> Self {
+    pub(super) fn new(id: u64, endpoints: Endpoints, now: Millis, gate: Arc<Gate>) -> Self {
         let profile = Mutex::new(Profile { last_active: now, ..Profile::default() });
         Self {
             id,
@@ -87,6 +91,7 @@ impl Peer {
             profile,
             mailbox: Mutex::default(),
             has_mail: false.into(),
+            gate,
         }
     }
 
@@ -169,6 +174,8 @@ impl Peer {
     fn post(&self, change: impl FnOnce(&mut Mailbox)) {
         let mut mailbox = self.mailbox.lock();
         change(&mut mailbox);
+        let position = self.gate.appended();
+        mailbox.mail.exposure.add(Exposure::between(position, position));
         self.has_mail.store(true, Ordering::Release);
         if let Some(waker) = mailbox.waker.take() {
             waker.wake();

@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::Peer;
 use super::pubsub::Subscriptions;
 use super::transactions::{Multi, Watches};
+use crate::persist::Exposure;
 use crate::resp::Reply;
 use crate::store::Millis;
 
@@ -26,6 +27,8 @@ pub struct Session {
     pub closing: bool,
     /// Set while a blocking command waits, with its deadline if it has one.
     pub blocked: Option<Option<Instant>>,
+    /// What the output since the last flush could reveal.
+    pub exposure: Exposure,
     pub(super) db: usize,
     pub(super) multi: Multi,
     pub(super) watches: Watches,
@@ -41,6 +44,7 @@ impl Session {
             authenticated,
             closing: false,
             blocked: None,
+            exposure: Exposure::default(),
             db: 0,
             multi: Multi::default(),
             watches: Watches::default(),
@@ -56,6 +60,18 @@ impl Session {
         !self.closing && self.blocked.is_none()
     }
 
+    /// The database, if the connection is in no transaction, subscription or wait.
+    #[inline]
+    pub fn plain_db(&self) -> Option<usize> {
+        let is_plain = !self.multi.is_open() && !self.subscriptions.any() && self.blocked.is_none();
+        is_plain.then_some(self.db)
+    }
+
+    #[inline]
+    pub fn db(&self) -> usize {
+        self.db
+    }
+
     /// Moves any mail behind the replies so far. False means that the connection was closed.
     #[inline]
     pub fn collect_mail(&mut self, reply: &mut Reply) -> bool {
@@ -64,6 +80,7 @@ impl Session {
         }
         let mut mail = self.peer.take_mail();
         reply.buffer().append(&mut mail.bytes);
+        self.exposure.add(mail.exposure);
         if mail.unblocked {
             self.blocked = None;
         }

@@ -12,6 +12,7 @@ use super::state::read_clock;
 use super::{Endpoints, Peer, Session};
 use crate::commands::CommandError;
 use crate::config::Config;
+use crate::persist::Gate;
 
 /// The kind of script that is running late.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -63,6 +64,7 @@ pub struct Shared {
     pub config: RwLock<Config>,
     pub clients: Mutex<BTreeMap<u64, Arc<Peer>>>,
     pub traffic: Traffic,
+    pub gate: Arc<Gate>,
     pub(super) scripts: ScriptControl,
     last_client_id: AtomicU64,
     busy: watch::Sender<Option<Busy>>,
@@ -77,6 +79,7 @@ impl Shared {
             config: RwLock::new(config),
             clients: Mutex::default(),
             traffic: Traffic::default(),
+            gate: Arc::default(),
             scripts: ScriptControl::default(),
             last_client_id: AtomicU64::new(0),
             busy: watch::Sender::new(None),
@@ -94,7 +97,8 @@ impl Shared {
         }
         self.traffic.connections.fetch_add(1, Relaxed);
         let id = self.last_client_id.fetch_add(1, Relaxed) + 1;
-        let peer = Arc::new(Peer::new(id, endpoints, (read_clock() / 1_000_000) as i64));
+        let now = (read_clock() / 1_000_000) as i64;
+        let peer = Arc::new(Peer::new(id, endpoints, now, self.gate.clone()));
         clients.insert(id, peer.clone());
         Some(Session::new(peer, config.requirepass.is_empty()))
     }

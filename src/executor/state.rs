@@ -5,10 +5,11 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::admin::Admin;
 use super::blocking::Blocked;
+use super::persistence::Persistence;
 use super::pubsub::PubSub;
 use super::stats::Stats;
 use super::{Busy, Shared};
-use crate::commands::CommandError;
+use crate::commands::{CommandError, CommandResult};
 use crate::config::Config;
 use crate::memory;
 use crate::script::{Catalog, CatalogMark};
@@ -25,6 +26,7 @@ pub struct State {
     pub(super) admin: Admin,
     pub(super) blocked: Blocked,
     pub(super) pubsub: PubSub,
+    pub(super) persistence: Persistence,
     /// The latest reading of the clock, in nanoseconds since the Unix epoch.
     pub(super) clock: u64,
     /// The reading that the current unit started with.
@@ -58,6 +60,7 @@ impl State {
             admin: Admin::default(),
             blocked: Blocked::default(),
             pubsub: PubSub::default(),
+            persistence: Persistence::default(),
             clock: read_clock(),
             unit_clock: 0,
             is_late: false,
@@ -114,9 +117,10 @@ impl State {
     }
 
     /// Ends the unit, then serves the clients that were waiting for what it did.
+    /// An error means that the log refused the unit, which was rolled back.
     #[inline]
-    pub fn end_unit(&mut self) {
-        self.commit();
+    pub fn end_unit(&mut self) -> CommandResult {
+        let committed = self.commit();
         if self.blocked.has_ready_keys() {
             self.serve_blocked();
         }
@@ -124,18 +128,25 @@ impl State {
             self.is_late = false;
             self.shared.set_busy(None);
         }
+        committed
     }
 
-    /// Publishes everything that the unit did, at once.
+    /// Publishes everything that the unit did, at once, or rolls it back if the log refuses it.
     #[inline]
-    pub(super) fn commit(&mut self) {
+    pub(super) fn commit(&mut self) -> CommandResult {
         if self.tx.has_changes() {
+            if let Err(refusal) = self.log_unit() {
+                self.roll_back_to(UnitSavepoint::default());
+                self.refresh_write_rules();
+                return Err(refusal);
+            }
             self.tx.commit(|key| self.blocked.note_change(key));
         }
         self.catalog.commit();
         if self.pubsub.held_count() > 0 {
             self.pubsub.deliver_held(self.config.client_output_buffer_limit.pubsub);
         }
+        Ok(())
     }
 
     /// Makes other clients get BUSY until the unit ends. Call it on the script's own thread.

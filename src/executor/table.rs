@@ -5,7 +5,9 @@ use std::sync::LazyLock;
 use hashbrown::HashTable;
 
 use super::{Executor, Session, Shared, State};
-use super::{admin, conflicts, connection, functions, payloads, pubsub, scripting, transactions};
+use super::{
+    admin, conflicts, connection, functions, payloads, persistence, pubsub, scripting, transactions,
+};
 use crate::commands::{self, Args, Command, CommandError, CommandResult, DataHandler, Spec};
 use crate::resp::Reply;
 
@@ -39,6 +41,7 @@ const FAMILIES: &[(&str, &[Row])] = &[
     ("scripting", payloads::FUNCTION_COMMANDS),
     ("server", admin::config::COMMANDS),
     ("server", admin::info::COMMANDS),
+    ("server", persistence::commands::COMMANDS),
 ];
 
 pub struct Listed {

@@ -285,7 +285,8 @@ fn watch(
         state.tx.remove_noticed();
         let db = state.tx.selected();
         if state.tx.has_changes() {
-            state.commit();
+            // If the log refuses this, the key stays hidden instead.
+            let _ = state.commit();
         }
         let observed = &mut state.tx.observed;
         let key = observed.acquire(db, name);

@@ -13,10 +13,11 @@ use tokio::time::Sleep;
 
 use super::Hub;
 use super::buffers::{self, Backlog, Input};
+use super::durability;
 use super::socket::AsyncSocket;
 use crate::commands::Args;
 use crate::executor::{Session, execute_while_busy};
-use crate::resp::{Parsed, Reply, RequestLimits, RequestParser};
+use crate::resp::{Parsed, Protocol, Reply, RequestLimits, RequestParser};
 
 const MAX_BATCH_REQUESTS: usize = 256;
 const MAX_REQUEST_ARGS: usize = 16 << 20;
@@ -90,6 +91,7 @@ impl Connection {
             }
             self.timer = None;
             *self.reply.buffer() = buffers::borrow();
+            let before = (self.session.db(), self.reply.protocol());
             let is_open = self.session.collect_mail(&mut self.reply);
             if self.can_run() {
                 self.run_batch();
@@ -97,10 +99,10 @@ impl Connection {
             if !is_open || !self.session.collect_mail(&mut self.reply) {
                 return Ok(());
             }
-            self.flush().await?;
             if !self.can_run() {
                 self.input.trim();
             }
+            self.flush(before).await?;
             let has_left =
                 self.input_ended && (!self.has_requests || self.session.blocked.is_some());
             if (self.session.closing || has_left) && self.backlog.is_empty() {
@@ -109,9 +111,22 @@ impl Connection {
         }
     }
 
-    /// The one place where replies and messages leave the server.
-    async fn flush(&mut self) -> io::Result<()> {
-        let output = std::mem::take(self.reply.buffer());
+    /// The one place where replies and messages leave the server, once all that they could reveal
+    /// is durable. `before` is the database and protocol that the connection had before them.
+    async fn flush(&mut self, before: (usize, Protocol)) -> io::Result<()> {
+        let mut output = std::mem::take(self.reply.buffer());
+        let (gate, exposure) = (&self.hub.shared.gate, std::mem::take(&mut self.session.exposure));
+        if !gate.is_open_to(exposure)
+            && let Err(lost) = gate.pass(exposure).await
+        {
+            // Errors tell the truth only if nothing at all remains of these commands.
+            let is_as_before =
+                self.session.plain_db().map(|db| (db, self.reply.protocol())) == Some(before);
+            if !lost.is_certain || !is_as_before {
+                return Err(io::Error::other("its output rested on writes that the log lost"));
+            }
+            output = durability::take_back(&output)?;
+        }
         self.hub.shared.traffic.bytes_out.fetch_add(output.len() as u64, Relaxed);
         self.backlog.send(&self.socket.raw(), output)
     }

@@ -37,7 +37,9 @@ impl Hub {
     pub async fn with_executor<T>(&self, work: impl FnOnce(&mut Executor) -> T) -> T {
         loop {
             if let Ok(mut executor) = self.lock() {
-                return work(&mut executor);
+                let result = work(&mut executor);
+                executor.state.submit();
+                return result;
             }
             self.shared.until_not_busy().await;
         }

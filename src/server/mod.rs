@@ -2,6 +2,7 @@
 
 mod buffers;
 mod connection;
+mod durability;
 mod hub;
 mod listener;
 mod socket;
@@ -15,6 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::config::Config;
 use crate::executor::{Executor, Shared, Shutdown};
+use crate::persist::{Disk, RealDisk};
 use crate::recipes::{self, RecipeError};
 use hub::Hub;
 use listener::Listener;
@@ -28,6 +30,8 @@ pub enum ServerError {
     Listen { address: String, source: io::Error },
     #[error("cannot start the server's threads: {0}")]
     Threads(io::Error),
+    #[error("{0}")]
+    Data(Box<dyn std::error::Error + Send + Sync>),
     #[error("scripts: {0}")]
     Scripts(#[from] RecipeError),
 }
@@ -52,8 +56,18 @@ pub struct Server {
 }
 
 impl Server {
-    /// Returns once the server is listening.
+    /// Returns once the data is loaded and the server is listening.
     pub fn start(mut config: Config) -> Result<Self, ServerError> {
+        if !config.dir.as_os_str().is_empty() {
+            config.dir = std::path::absolute(&config.dir)
+                .map_err(|error| ServerError::Data(error.into()))?;
+        }
+        let disk = Arc::new(RealDisk::new(&config.dir));
+        Self::start_on(config, disk)
+    }
+
+    /// Starts with `disk` in place of the data folder.
+    pub fn start_on(mut config: Config, disk: Arc<dyn Disk>) -> Result<Self, ServerError> {
         listener::fit_file_limit(&mut config);
         let listeners = Listener::bind_all(&mut config)?;
         let runtime = Builder::new_multi_thread()
@@ -70,9 +84,11 @@ impl Server {
             let loaded = executor.preload_script(&script.name, &script.source);
             loaded.map_err(|error| RecipeError::Invalid(error.in_file(script.path.display())))?;
         }
+        executor.open_data(disk).map_err(ServerError::Data)?;
         let hub = Arc::new(Hub::new(executor));
         let address = listeners.iter().find_map(Listener::address);
         runtime.spawn(keep_house(hub.clone()));
+        runtime.spawn(durability::tend_data(hub.clone()));
         for listener in listeners {
             tracing::info!("Ready to accept connections on {}", listener.name());
             runtime.spawn(listener.accept_all(hub.clone()));
@@ -93,6 +109,8 @@ impl Server {
         let listen = |kind| signals.block_on(async { signal(kind) }).map_err(ServerError::Threads);
         let (mut interrupt, mut terminate) =
             (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+        // A write past the limit on file size must fail like any other, not end the process.
+        let _oversize = listen(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
         let server = Self::start(config)?;
         when_ready();
         signals.block_on(async {
@@ -114,6 +132,9 @@ impl Server {
         let Some(runtime) = self.runtime.take() else { return Ok(()) };
         self.hub.shared.request_shutdown(Shutdown::AsConfigured);
         drop(runtime);
+        let how = self.hub.shared.shutdown_requested().unwrap_or(Shutdown::AsConfigured);
+        let mut executor = self.hub.lock().expect("no script outlives the runtime");
+        executor.close_data(how).map_err(|error| ServerError::Data(error.into()))?;
         tracing::info!("Stopped");
         Ok(())
     }

@@ -3,6 +3,7 @@
 
 mod client;
 pub mod dump;
+pub mod folder;
 pub mod generator;
 mod server;
 

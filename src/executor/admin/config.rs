@@ -30,10 +30,12 @@ impl Executor {
         {
             return Err(refusal("maxclients", "the limit on open files is lower than that"));
         }
+        self.change_persistence(&wanted).map_err(|reason| refusal("appendonly", reason))?;
 
         // Nothing below may fail.
         wanted.loglevel.apply();
         self.state.set_config(wanted);
+        self.state.refresh_write_rules();
         Ok(())
     }
 }

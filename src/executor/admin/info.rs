@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::process;
 use crate::commands::{Args, CommandResult};
 use crate::executor::table::{Handler, Row, table};
-use crate::executor::{REDIS_VERSION, Session, State};
+use crate::executor::{REDIS_VERSION, Session, State, persistence};
 use crate::memory;
 use crate::resp::Reply;
 
@@ -19,7 +19,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Server", server),
     ("Clients", clients),
     ("Memory", memory),
-    ("Persistence", persistence),
+    ("Persistence", persistence::commands::info),
     ("Stats", stats),
     ("Transactions", transactions),
     ("Replication", replication),
@@ -115,11 +115,6 @@ fn memory(state: &State, info: &mut Info) {
     info.size("maxmemory", state.config.maxmemory);
     info.field("maxmemory_policy", "noeviction");
     info.field("mem_allocator", memory::ALLOCATOR);
-}
-
-fn persistence(state: &State, info: &mut Info) {
-    info.field("loading", 0);
-    info.field("rdb_changes_since_last_save", state.tx.counters.changes);
 }
 
 fn stats(state: &State, info: &mut Info) {

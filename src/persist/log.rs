@@ -1,0 +1,330 @@
+//! Appends units to the log, and syncs them in groups on a thread of its own.
+//!
+//! Room in the file is reserved before a unit is accepted, so a full disk refuses the unit while
+//! it can still be rolled back. Locks are taken in the order `syncing`, `tail`, `queue`.
+
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use super::Gate;
+use super::record::{HEADER_LEN, Kind, MAX_UNIT_OVERHEAD, push_unit};
+use super::tail::{LogFile, Tail};
+use crate::config::AppendFsync;
+
+/// With this much queued, the executor writes it out itself instead of going on.
+const MAX_QUEUED_BYTES: usize = 16 << 20;
+const KEPT_BUFFER_BYTES: usize = 1 << 20;
+/// A record's header, and the one that will close the file.
+const SPARE: u64 = 2 * HEADER_LEN as u64;
+
+/// The executor's end of the log.
+pub struct Log {
+    core: Arc<Core>,
+    thread: Option<JoinHandle<()>>,
+    /// The current batch's units. They go to disk together, so they also fail together.
+    staged: Vec<u8>,
+    /// The offset after all that was submitted.
+    end: u64,
+}
+
+struct Core {
+    gate: Arc<Gate>,
+    /// Held during a sync, because the kernel reports a failure to only one caller.
+    syncing: Mutex<()>,
+    tail: Mutex<Tail>,
+    queue: Mutex<Queue>,
+    has_work: Condvar,
+    /// The offset that the file has room up to, or 0 to make every unit ask.
+    room: AtomicU64,
+}
+
+struct Queue {
+    /// Empty, or a record whose header is still to be filled in.
+    record: Vec<u8>,
+    position: u64,
+    fsync: AppendFsync,
+    sync_at: Option<Instant>,
+    is_closing: bool,
+}
+
+/// Where a failed log stands after [`Log::cut_back`].
+pub struct Cut {
+    pub number: u64,
+    /// The offset after the last unit that was released.
+    pub end: u64,
+    /// The file durably ends there.
+    pub is_clean: bool,
+    /// More may be appended to it.
+    pub is_usable: bool,
+}
+
+impl Log {
+    /// Takes over a file that is synced, and that holds every unit so far.
+    pub fn start(file: LogFile, fsync: AppendFsync, gate: Arc<Gate>) -> io::Result<Self> {
+        let (end, position) = (file.end, gate.appended());
+        gate.release(position, true);
+        let queue = Queue { record: Vec::new(), position, fsync, sync_at: None, is_closing: false };
+        let core = Arc::new(Core {
+            gate,
+            syncing: Mutex::default(),
+            tail: Mutex::new(Tail::new(file, position)),
+            queue: Mutex::new(queue),
+            has_work: Condvar::new(),
+            room: AtomicU64::new(0),
+        });
+        let own = core.clone();
+        let thread = std::thread::Builder::new().name("log".into()).spawn(move || own.run())?;
+        Ok(Self { core, thread: Some(thread), staged: Vec::new(), end })
+    }
+
+    /// Takes a unit, or says why there is no room for it. [`Self::submit`] sends it on.
+    #[inline]
+    pub fn append(&mut self, unit: &[u8]) -> io::Result<()> {
+        if self.end_with(unit.len()) > self.core.room.load(Relaxed) {
+            self.make_room(unit.len())?;
+        }
+        push_unit(&mut self.staged, unit);
+        self.core.gate.count_unit();
+        Ok(())
+    }
+
+    #[inline]
+    fn end_with(&self, len: usize) -> u64 {
+        self.end + (self.staged.len() + MAX_UNIT_OVERHEAD + len) as u64 + SPARE
+    }
+
+    /// Makes sure that a unit of this length would fit.
+    #[cold]
+    pub fn make_room(&self, len: usize) -> io::Result<()> {
+        let mut tail = self.core.tail.lock();
+        tail.grow_to(self.end_with(len))?;
+        self.core.room.store(tail.file.size, Relaxed);
+        Ok(())
+    }
+
+    /// Hands the units so far to the disk.
+    #[inline]
+    pub fn submit(&mut self) {
+        if !self.staged.is_empty() {
+            self.submit_staged();
+        }
+    }
+
+    fn submit_staged(&mut self) {
+        let core = &*self.core;
+        let mut queue = core.queue.lock();
+        let before = queue.record.len();
+        if before == 0 {
+            queue.record.resize(HEADER_LEN, 0);
+        }
+        queue.record.append(&mut self.staged);
+        self.staged.shrink_to(KEPT_BUFFER_BYTES);
+        self.end += (queue.record.len() - before) as u64;
+        queue.position = core.gate.appended();
+        let writes_now =
+            queue.fsync != AppendFsync::Always || queue.record.len() > MAX_QUEUED_BYTES;
+        let is_first = queue.sync_at.is_none();
+        if is_first {
+            queue.sync_at = Some(Instant::now() + sync_delay(queue.fsync));
+        }
+        drop(queue);
+        if is_first {
+            core.has_work.notify_one();
+        }
+        if writes_now {
+            core.write_queued(&mut core.tail.lock());
+        }
+    }
+
+    /// Has all that is submitted synced now, whatever `appendfsync` says.
+    pub fn hurry(&mut self) {
+        self.submit();
+        self.core.queue.lock().sync_at = Some(Instant::now());
+        self.core.has_work.notify_one();
+    }
+
+    /// Waits until every unit so far is synced.
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.submit();
+        self.core.sync();
+        self.check()
+    }
+
+    /// A way for another thread to sync what has been written.
+    pub fn syncer(&self) -> impl FnOnce() + Send + 'static {
+        let core = self.core.clone();
+        move || core.sync()
+    }
+
+    /// Call it after [`Self::flush`].
+    pub fn set_fsync(&mut self, fsync: AppendFsync) {
+        let mut queue = self.core.queue.lock();
+        (queue.fsync, queue.sync_at) = (fsync, None);
+    }
+
+    /// Closes the file, durably, and goes on in `next`.
+    pub fn switch(&mut self, next: LogFile) -> io::Result<()> {
+        self.seal(Kind::End)?;
+        let _syncing = self.core.syncing.lock();
+        let mut tail = self.core.tail.lock();
+        self.end = next.end;
+        self.core.room.store(0, Relaxed);
+        *tail = Tail::new(next, self.core.gate.appended());
+        Ok(())
+    }
+
+    /// Syncs everything, marks the stop as clean and gives the unused room back.
+    pub fn close(mut self) -> io::Result<()> {
+        self.flush()?;
+        // The mark only helps to tell damage from a torn tail, so a full disk may go without.
+        if self.seal(Kind::Stop).is_ok() {
+            let _ = self.core.tail.lock().file.cut(self.end);
+        }
+        Ok(())
+    }
+
+    fn seal(&mut self, kind: Kind) -> io::Result<()> {
+        self.submit();
+        let mut tail = self.core.tail.lock();
+        self.core.write_queued(&mut tail);
+        let position = tail.written.position;
+        let written = tail.write(&mut [0; HEADER_LEN], kind, position);
+        self.core.note(&mut tail, written);
+        self.end += HEADER_LEN as u64;
+        drop(tail);
+        self.flush()
+    }
+
+    /// The failure that has stopped the log, if any.
+    pub fn check(&self) -> io::Result<()> {
+        self.core.tail.lock().check()
+    }
+
+    /// Stops the log for good, because memory no longer matches it.
+    pub fn abandon(&mut self, why: &str) {
+        self.core.note(&mut self.core.tail.lock(), Err(io::Error::other(why)));
+    }
+
+    /// After a failure, cuts off all that was not released. The log stays stopped.
+    pub fn cut_back(&mut self) -> Cut {
+        let _syncing = self.core.syncing.lock();
+        let mut tail = self.core.tail.lock();
+        self.staged.clear();
+        self.core.queue.lock().record.clear();
+        self.end = tail.released.offset;
+        let is_clean = tail.cut_back().is_ok();
+        let is_usable = is_clean && tail.synced.offset == self.end;
+        Cut { number: tail.file.id.number, end: self.end, is_clean, is_usable }
+    }
+
+    /// Tells the waiting clients that what was cut off is gone from memory too.
+    pub fn declare_lost(&self, cut: &Cut) {
+        self.core.gate.lose_the_rest(cut.is_clean);
+    }
+
+    /// Goes on after a [`Cut`] that left the file usable.
+    pub fn resume(&mut self) {
+        let position = self.core.gate.appended();
+        self.core.tail.lock().resume(position);
+        self.core.gate.release(position, true);
+    }
+
+    pub fn number(&self) -> u64 {
+        self.core.tail.lock().file.id.number
+    }
+
+    /// The length of the current file's records.
+    pub fn size(&self) -> u64 {
+        self.end
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.core.queue.lock().is_closing = true;
+        self.core.has_work.notify_one();
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}
+
+fn sync_delay(fsync: AppendFsync) -> Duration {
+    // With `no`, this is about when Linux would write the pages by itself.
+    Duration::from_secs(match fsync {
+        AppendFsync::Always => 0,
+        AppendFsync::EverySec => 1,
+        AppendFsync::No => 30,
+    })
+}
+
+impl Core {
+    fn run(&self) {
+        let mut queue = self.queue.lock();
+        while !queue.is_closing {
+            match queue.sync_at {
+                None => self.has_work.wait(&mut queue),
+                Some(time) if time > Instant::now() => {
+                    _ = self.has_work.wait_until(&mut queue, time)
+                }
+                Some(_) => MutexGuard::unlocked(&mut queue, || self.sync()),
+            }
+        }
+    }
+
+    fn write_queued(&self, tail: &mut Tail) {
+        let mut record = std::mem::take(&mut tail.spare);
+        let mut queue = self.queue.lock();
+        std::mem::swap(&mut queue.record, &mut record);
+        let (position, fsync) = (queue.position, queue.fsync);
+        drop(queue);
+        if !record.is_empty() {
+            tail.wants_zeros = fsync == AppendFsync::Always && Tail::is_small(&record);
+            let written = tail.write(&mut record, Kind::Units, position);
+            if self.note(tail, written) && fsync != AppendFsync::Always {
+                tail.released = tail.written;
+                self.gate.release(position, false);
+            }
+        }
+        record.clear();
+        record.shrink_to(KEPT_BUFFER_BYTES);
+        tail.spare = record;
+    }
+
+    fn sync(&self) {
+        let _syncing = self.syncing.lock();
+        let mut tail = self.tail.lock();
+        self.queue.lock().sync_at = None;
+        self.write_queued(&mut tail);
+        let (target, file) = (tail.written, tail.file.file.clone());
+        if target.offset == tail.synced.offset || tail.check().is_err() {
+            return;
+        }
+        if tail.grow_ahead() {
+            self.room.store(tail.file.size, Relaxed);
+        }
+        let synced = MutexGuard::unlocked(&mut tail, || file.sync());
+        tail.has_failed_sync |= synced.is_err();
+        if self.note(&mut tail, synced) {
+            tail.synced = target;
+            if target.offset > tail.released.offset {
+                tail.released = target;
+            }
+            drop(tail);
+            self.gate.release(target.position, true);
+        }
+    }
+
+    /// Stops the log if `outcome` is a failure, and says whether it was a success.
+    fn note(&self, tail: &mut Tail, outcome: io::Result<()>) -> bool {
+        let Err(error) = outcome else { return true };
+        tail.failure.get_or_insert_with(|| error.to_string());
+        self.room.store(0, Relaxed);
+        self.gate.attention.notify_one();
+        false
+    }
+}

@@ -1,0 +1,268 @@
+//! Finds out which files hold the data, and loads them. Nothing is written until all is loaded.
+
+use std::fs::{self, File};
+use std::ops::Range;
+use std::path::Path;
+
+use super::disk::{Access, FileReader, read_part};
+use super::folder::second_name;
+use super::manifest::{MANIFEST_NAME, Manifest, Stamp, fingerprint};
+use super::rdb::{self, Loaded};
+use super::record::{HEADER_LEN, log_name, log_number};
+use super::scan::{Scanned, scan};
+use super::tail::LogFile;
+use super::{Cut, DataError, Folder, Problem, RecoveryError, foreign};
+use crate::config::Config;
+use crate::store::Tx;
+
+/// The field of our snapshots that has the number of the first log file after them.
+pub const NEXT_LOG_FIELD: &str = "tidelock-next-log";
+
+/// Where the data goes.
+pub trait Target {
+    fn databases(&self) -> usize;
+    /// Takes a snapshot's keys, functions and scripts.
+    fn install(&mut self, keys: Tx, rest: &Loaded) -> Result<(), String>;
+    fn apply(&mut self, unit: &[u8]) -> Result<(), String>;
+    fn tx(&self) -> &Tx;
+}
+
+#[derive(Debug, Default)]
+pub struct Recovered {
+    pub snapshot_name: Option<String>,
+    pub snapshot_size: u64,
+    /// The length of the log files that have ended.
+    pub earlier_logs_size: u64,
+    pub units: u64,
+    /// The log file that has not ended.
+    pub open_log: Option<(u64, Scanned)>,
+    /// The data came from Redis's append-only files, so no log can follow without a snapshot.
+    pub needs_snapshot: bool,
+}
+
+impl Recovered {
+    /// The file, offset and length of a torn tail.
+    pub fn torn_tail(&self) -> Option<(String, u64, u64)> {
+        let (number, scanned) = self.open_log.filter(|(_, scanned)| scanned.torn_len > 0)?;
+        Some((log_name(number), scanned.end, scanned.torn_len))
+    }
+}
+
+impl Folder {
+    /// Loads all that the folder holds.
+    pub fn recover(
+        &mut self,
+        config: &Config,
+        target: &mut dyn Target,
+    ) -> Result<Recovered, RecoveryError> {
+        let is_in_use = self.has(MANIFEST_NAME)? && {
+            self.read_manifest()?;
+            self.manifest.current.snapshot.is_some() || !self.manifest.current.logs.is_empty()
+        };
+        let imported = if is_in_use {
+            self.look_for_strangers(config)?;
+            None
+        } else {
+            self.move_in(config, target)?
+        };
+        let recovered = imported.map_or_else(|| self.load(target, None), Ok)?;
+        let usual = self.stamp(&config.dbfilename)?;
+        let is_taken = usual.is_some_and(|usual| self.is_original(usual.fingerprint));
+        self.snapshot_name =
+            if is_taken { second_name(&config.dbfilename) } else { config.dbfilename.clone() };
+        Ok(recovered)
+    }
+
+    /// Loads the data again, up to where a failed log was cut.
+    pub fn reload(&mut self, target: &mut dyn Target, cut: &Cut) -> Result<Recovered, DataError> {
+        self.resolve_next()?;
+        self.load(target, Some(cut))
+    }
+
+    /// Makes what was recovered durable, cuts a torn tail off, and gives the file to append to.
+    pub fn resume_log(&mut self, recovered: &Recovered) -> Result<LogFile, DataError> {
+        // A killed server leaves bytes and names that can be read but are not on the disk yet.
+        let chain = self.manifest.current.clone();
+        let snapshot = chain.snapshot.map(|snapshot| snapshot.name);
+        for name in snapshot.into_iter().chain(chain.logs.clone().map(log_name)) {
+            self.read(&name, |file| file.sync())?;
+        }
+        self.on("", |disk| disk.sync())?;
+        let log = match recovered.open_log {
+            None => self.add_log(chain.logs.end)?,
+            Some((number, Scanned { end, .. })) => self.on(&log_name(number), |disk| {
+                let file = disk.open(&log_name(number), Access::Write)?;
+                let mut log = LogFile { file, id: self.log_id(number), end, size: end };
+                log.cut(end).map(|()| log)
+            })?,
+        };
+        let is_adopted = |stored: &Manifest| {
+            [Some(&stored.current), stored.next.as_ref()].contains(&Some(&self.manifest.current))
+        };
+        let is_stored = self.stored.as_ref().is_some_and(is_adopted);
+        match self.tidy() {
+            // A full disk must not keep the server from serving reads.
+            Err(error) if is_stored => tracing::warn!("Older files remain for now: {error}"),
+            tidied => tidied?,
+        }
+        Ok(log)
+    }
+
+    fn is_original(&self, fingerprint: u64) -> bool {
+        self.manifest.originals.contains(&fingerprint)
+    }
+
+    /// Takes on a folder that has no chain of ours. Append-only files are loaded at once.
+    fn move_in(
+        &mut self,
+        config: &Config,
+        target: &mut dyn Target,
+    ) -> Result<Option<Recovered>, RecoveryError> {
+        for name in self.list()?.iter().filter(|name| log_number(name).is_some()) {
+            if self.read(name, |file| file.size())? > HEADER_LEN as u64 {
+                let problem = Problem::Manifest("this file is missing");
+                return Err(self.error(MANIFEST_NAME, problem).into());
+            }
+        }
+        let Config { dbfilename, appenddirname, appendfilename, .. } = config;
+        let found = foreign::find(&self.path, dbfilename, appenddirname, appendfilename)?;
+        if self.has(&second_name(dbfilename))? {
+            return Err(self.error(&second_name(dbfilename), Problem::OtherSnapshot).into());
+        }
+        self.manifest.originals.clear();
+        let dump = self.stamp(dbfilename)?;
+        let Some(found) = found.filter(|found| found.path() != self.path.join(dbfilename)) else {
+            return Ok(dump.map_or(Ok(()), |dump| self.adopt(dump)).map(|()| None)?);
+        };
+        let mut keys = Tx::new(target.databases(), 0);
+        let (loaded, units) = found.load(&mut keys)?;
+        let unloadable =
+            |cause| DataError { path: found.path().into(), problem: Problem::Unloadable(cause) };
+        target.install(keys, &loaded).map_err(unloadable)?;
+        let mut recovered = Recovered { needs_snapshot: true, ..Recovered::default() };
+        units.for_each(|unit| target.apply(unit).inspect(|()| recovered.units += 1))?;
+        found.confirm(target.tx())?;
+        let append_only = self.append_only_files(config)?.into_iter();
+        self.manifest.originals = append_only.chain(dump).map(|file| file.fingerprint).collect();
+        recovered.snapshot_name = Some(found.path().display().to_string());
+        Ok(Some(recovered))
+    }
+
+    /// Makes a snapshot that the manifest did not name the base of the chain.
+    pub(super) fn adopt(&mut self, snapshot: Stamp) -> Result<(), DataError> {
+        if !self.is_ours(&snapshot.name)? {
+            self.manifest.originals.push(snapshot.fingerprint);
+        }
+        self.manifest.current.snapshot = Some(snapshot);
+        Ok(())
+    }
+
+    pub(super) fn is_ours(&self, snapshot: &str) -> Result<bool, DataError> {
+        let start = self.read(snapshot, |file| read_part(file, 0, 32))?;
+        Ok(memchr::memmem::find(&start, b"tidelock-ver").is_some())
+    }
+
+    /// Adopts a snapshot that was put into the folder if that hides no other data, or refuses it.
+    fn look_for_strangers(&mut self, config: &Config) -> Result<(), DataError> {
+        let mut append_only = self.append_only_files(config)?.into_iter();
+        if let Some(file) = append_only.find(|file| !self.is_original(file.fingerprint)) {
+            return Err(self.error(&file.name, Problem::Stranger));
+        }
+        let base = self.manifest.current.snapshot.clone();
+        let name = base.as_ref().map_or(&config.dbfilename, |base| &base.name);
+        if *name != config.dbfilename
+            && let Some(usual) = self.stamp(&config.dbfilename)?
+            && !self.is_original(usual.fingerprint)
+        {
+            return Err(self.error(&usual.name, Problem::Stranger));
+        }
+        match self.stamp(name)? {
+            found if found == base => Ok(()),
+            None => Err(self.error(name, Problem::MissingSnapshot)),
+            Some(found) => {
+                let logs = self.manifest.current.logs.clone();
+                if self.replay(logs, None, &mut |_| Ok(()))?.units > 0 {
+                    return Err(self.error(name, Problem::Stranger));
+                }
+                tracing::warn!("{name} was put into the folder, and is loaded as all of the data");
+                self.adopt(found)
+            }
+        }
+    }
+
+    /// Redis's append-only files under the names that the settings give.
+    pub(super) fn append_only_files(&self, config: &Config) -> Result<Vec<Stamp>, DataError> {
+        let entries = fs::read_dir(self.path.join(&config.appenddirname)).into_iter().flatten();
+        let inside = |entry: fs::DirEntry| Path::new(&config.appenddirname).join(entry.file_name());
+        let paths = entries.flatten().map(inside).chain([config.appendfilename.clone().into()]);
+        let stamp = |path: std::path::PathBuf| {
+            let name = path.display().to_string();
+            let fingerprint =
+                self.on(&name, |_| fingerprint(&File::open(self.path.join(path))?))?;
+            Ok(Stamp { name, fingerprint })
+        };
+        paths.filter(|path| self.path.join(path).is_file()).map(stamp).collect()
+    }
+
+    fn load(&self, target: &mut dyn Target, cut: Option<&Cut>) -> Result<Recovered, DataError> {
+        let (chain, mut snapshot_size) = (&self.manifest.current, 0);
+        if let Some(Stamp { name, .. }) = &chain.snapshot {
+            let mut keys = Tx::new(target.databases(), 0);
+            let loaded = self.load_snapshot(name, &mut keys)?;
+            let installed = target.install(keys, &loaded);
+            installed.map_err(|cause| self.error(name, Problem::Unloadable(cause)))?;
+            snapshot_size = loaded.len;
+        }
+        let logs = chain.logs.start..cut.map_or(chain.logs.end, |cut| cut.number + 1);
+        let replayed = self.replay(logs, cut, &mut |unit| target.apply(unit))?;
+        let snapshot_name = chain.snapshot.as_ref().map(|snapshot| snapshot.name.clone());
+        Ok(Recovered { snapshot_name, snapshot_size, ..replayed })
+    }
+
+    pub(super) fn load_snapshot(&self, name: &str, keys: &mut Tx) -> Result<Loaded, DataError> {
+        let unloadable = |cause| self.error(name, Problem::Unloadable(cause));
+        let loaded = self.read(name, |file| Ok(rdb::load(FileReader { file, offset: 0 }, keys)))?;
+        let loaded = loaded.map_err(|error| unloadable(error.to_string()))?;
+        if !loaded.has_checksum && self.is_ours(name)? {
+            return Err(unloadable(format!(
+                "at byte {}: its checksum is wiped out",
+                loaded.len - 8
+            )));
+        }
+        Ok(loaded)
+    }
+
+    fn replay(
+        &self,
+        logs: Range<u64>,
+        cut: Option<&Cut>,
+        apply: &mut dyn FnMut(&[u8]) -> Result<(), String>,
+    ) -> Result<Recovered, DataError> {
+        let mut replayed = Recovered::default();
+        for number in logs {
+            let (name, id) = (log_name(number), self.log_id(number));
+            if !self.has(&name)? {
+                return Err(self.error(&name, Problem::MissingLog { number }));
+            }
+            if let Some((number, Scanned { end: offset, .. })) = replayed.open_log {
+                // A file is ended, durably, before the next one is written to.
+                if self.read(&name, |file| file.size())? > HEADER_LEN as u64 {
+                    let what = "it breaks off here, though the next file goes on";
+                    let problem = Problem::DamagedLog { number, offset, what };
+                    return Err(self.error(&log_name(number), problem));
+                }
+                continue;
+            }
+            let limit = cut.filter(|cut| cut.number == number).map_or(u64::MAX, |cut| cut.end);
+            let scanned = self.read(&name, |file| Ok(scan(file, id, limit, apply)))?;
+            let scanned = scanned.map_err(|problem| self.error(&name, problem))?;
+            replayed.units += scanned.units;
+            if scanned.is_continued {
+                replayed.earlier_logs_size += scanned.end;
+            } else {
+                replayed.open_log = Some((number, scanned));
+            }
+        }
+        Ok(replayed)
+    }
+}
