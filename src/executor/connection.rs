@@ -90,11 +90,19 @@ fn auth(
 }
 
 /// A name must keep CLIENT LIST's lines splittable at spaces.
+pub(super) fn client_label(what: &[u8], name: &[u8]) -> CommandResult<Box<[u8]>> {
+    let rule: &[u8] = if name.len() > 4096 {
+        b" can have at most 4096 bytes."
+    } else if !name.iter().all(u8::is_ascii_graphic) {
+        b" cannot contain spaces, newlines or special characters."
+    } else {
+        return Ok(name.into());
+    };
+    Err(CommandError::join(&[b"ERR ", what, rule]))
+}
+
 pub(super) fn client_name(name: &[u8]) -> CommandResult<Box<[u8]>> {
-    const INVALID: CommandError = CommandError::Fixed(
-        "ERR Client names cannot contain spaces, newlines or special characters.",
-    );
-    name.iter().all(u8::is_ascii_graphic).then(|| name.into()).ok_or(INVALID)
+    client_label(b"Client names", name)
 }
 
 fn hello(

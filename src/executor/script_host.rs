@@ -210,7 +210,9 @@ impl Host for ScriptHost<'_> {
         let args = Args(args);
         let Some(command) = table().find(args) else {
             let unknown = CommandError::Fixed("ERR Unknown Redis command called from script");
-            return self.reject(None, &unknown, reply);
+            let is_subcommand = args.first().is_some_and(|name| table().by_name(name).is_some());
+            let error = super::missing::explain(args, is_subcommand).unwrap_or(unknown);
+            return self.reject(None, &error, reply);
         };
         match self.permit(command, args) {
             Ok(()) => self.state.run_for_script(command, self.session, args, reply),

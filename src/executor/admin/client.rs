@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::sync::Arc;
 
 use crate::commands::{Args, CommandError, CommandResult, Flags, flags::*};
-use crate::executor::connection::client_name;
+use crate::executor::connection::{client_label, client_name};
 use crate::executor::peer::{Profile, Role};
 use crate::executor::table::{Handler, Row};
 use crate::executor::{Peer, ReplyMode, Session, Shared, State};
@@ -65,10 +65,7 @@ fn setinfo(_: &Shared, session: &mut Session, args: Args<'_>, reply: &mut Reply)
         b"LIB-VER" => &mut profile.library_version,
         _ => return Err(CommandError::join(&[b"ERR Unrecognized option '", args[2], b"'"])),
     };
-    *field = client_name(args[3]).map_err(|_| {
-        let rule = b" cannot contain spaces, newlines or special characters.";
-        CommandError::join(&[b"ERR ", args[2], rule])
-    })?;
+    *field = client_label(args[2], args[3])?;
     reply.ok();
     Ok(())
 }
