@@ -115,7 +115,9 @@ impl Condition {
 }
 
 struct SetOptions<'a> {
-    condition: Option<(Condition, &'a [u8])>,
+    /// NX or XX. Redis takes one after a comparison, though not before.
+    presence: Option<Condition>,
+    comparison: Option<(Condition, &'a [u8])>,
     get: bool,
     expiry: Expiry,
 }
@@ -124,27 +126,37 @@ impl<'a> SetOptions<'a> {
     /// Only a `single` key can be compared or given back.
     fn parse(tx: &Tx, args: Args<'a>, from: usize, single: bool) -> CommandResult<Self> {
         let (mut options, mut expiry) = (args.options(from), ExpiryOption::default());
-        let (mut condition, mut get) = (None, false);
+        let (mut presence, mut comparison, mut get) = (None, None, false);
         while let Some(word) = options.keyword() {
             match (&word[..], Condition::from_keyword(&word)) {
                 (b"GET", _) if single => get = true,
                 (b"KEEPTTL", _) => expiry.set_bare()?,
-                (_, Some(new)) => {
-                    if new.compares() && !single || condition.is_some_and(|(old, _)| old != new) {
+                (_, Some(new)) if new.compares() => {
+                    if !single
+                        || presence.is_some()
+                        || comparison.is_some_and(|(old, _)| old != new)
+                    {
                         return Err(CommandError::SYNTAX);
                     }
-                    condition = Some((new, if new.compares() { options.value()? } else { &[] }));
+                    comparison = Some((new, options.value()?));
                 }
+                (_, Some(new)) if presence.is_none_or(|old| old == new) => presence = Some(new),
                 _ => expiry.set_timed(&word, &mut options)?,
             }
         }
         let untimed = if expiry.is_bare() { Expiry::Keep } else { Expiry::Never };
-        Ok(Self { condition, get, expiry: expiry.time(tx, args)?.map_or(untimed, Expiry::At) })
+        Ok(Self {
+            presence,
+            comparison,
+            get,
+            expiry: expiry.time(tx, args)?.map_or(untimed, Expiry::At),
+        })
     }
 
     fn allows(&self, tx: &Tx, key: &[u8]) -> CommandResult<bool> {
-        self.condition
-            .map_or(Ok(true), |(condition, operand)| condition.holds(tx.peek(key), operand))
+        let holds = |(condition, operand): (Condition, _)| condition.holds(tx.peek(key), operand);
+        Ok(self.presence.map_or(Ok(true), |presence| holds((presence, &[])))?
+            && self.comparison.map_or(Ok(true), holds)?)
     }
 }
 
@@ -269,7 +281,8 @@ fn mset(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 
 fn msetnx(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let options = SetOptions {
-        condition: Some((Condition::Missing, &[])),
+        presence: Some(Condition::Missing),
+        comparison: None,
         get: false,
         expiry: Expiry::Never,
     };
