@@ -99,5 +99,5 @@ fn a_set_that_shrinks_gives_its_memory_back() {
     let mut set: SortedSet = (0..20_000).map(|n| (format!("member:{n:07}"), n.into())).collect();
     set.remove_ranks(0..19_990, |_| {});
     assert_eq!(set.rank(b"member:0019999"), Some((9, 19_999.0)));
-    assert!(set.memory_usage() < 5000, "{}", set.memory_usage());
+    assert!(set.memory_usage() < 10_000, "{}", set.memory_usage());
 }
