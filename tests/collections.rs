@@ -145,6 +145,20 @@ fn a_hash_matches_its_model_and_rolls_back_exactly_in_each_form() {
 }
 
 #[test]
+fn a_restored_hash_has_its_order_and_its_form() {
+    let server = TestServer::start(&[]);
+    let mut client = server.connect();
+    for (len, encoding) in [(48, "listpack"), (512, "listpack"), (513, "hashtable")] {
+        client.run("DEL h copy");
+        call(&mut client, "HSET h", &Vec::from_iter((0..len * 2).rev().map(|it| it.to_string())));
+        let payload = client.run("DUMP h");
+        client.call(&[&b"RESTORE"[..], b"copy", b"0", payload.as_bytes().unwrap()]).assert_ok();
+        assert!(client.run("HGETALL copy") == client.run("HGETALL h"));
+        assert_eq!(client.run("OBJECT ENCODING copy").text(), encoding);
+    }
+}
+
+#[test]
 fn a_set_matches_its_model_and_rolls_back_exactly_in_each_form() {
     let server = TestServer::start(&[]);
     let (mut client, mut rng) = (server.connect(), Rng::with_seed(3));

@@ -200,7 +200,7 @@ impl<'a> FieldOptions<'a> {
                 b"FIELDS" if items.is_some() => {
                     return refuse("ERR FIELDS keyword specified multiple times");
                 }
-                b"FIELDS" if options.rest().len() < 2 => return Err(TOO_FEW),
+                b"FIELDS" if options.rest().is_empty() => return Err(TOO_FEW),
                 b"FIELDS" => {
                     let at = options.position()?;
                     let count = args.at_least(at, 1, BAD_COUNT)?;

@@ -75,8 +75,7 @@ impl Hash {
         matches!(self.0, Form::Packed(_))
     }
 
-    /// Sets a field of a hash that is not under a key yet, and says whether the field is new.
-    pub fn insert(&mut self, field: &[u8], value: &[u8]) -> bool {
+    fn insert(&mut self, field: &[u8], value: &[u8]) -> bool {
         let slot = self.slot(field);
         self.write(&slot, Text::Bytes(value), &mut Keeper::none());
         slot.found.is_none()
@@ -106,10 +105,41 @@ impl Hash {
 
     #[cold]
     fn outgrow(&mut self, field: &[u8], value: Text<'_>) -> Undo {
-        let pairs = self.iter().map(|(field, value)| Pair::new(&field.bytes(), &value.bytes()));
-        let mut large = Self(Form::large(pairs));
+        let mut large = self.to_large();
         large.insert(field, &value.bytes());
         self.0.rebuild(large.0)
+    }
+
+    fn to_large(&self) -> Self {
+        let pairs = self.iter().map(|(field, value)| Pair::new(&field.bytes(), &value.bytes()));
+        Self(Form::large(pairs))
+    }
+}
+
+/// Makes a hash that is not under a key yet, without searching a long buffer for each field.
+#[derive(Default)]
+pub struct Builder(Hash);
+
+impl Builder {
+    /// Sets a field, and says whether it is new.
+    pub fn insert(&mut self, field: &[u8], value: &[u8]) -> bool {
+        const QUICKLY_SEARCHED: usize = 48;
+        if self.0.is_packed() && self.0.len() == QUICKLY_SEARCHED {
+            self.0 = self.0.to_large();
+        }
+        self.0.insert(field, value)
+    }
+
+    pub fn finish(self) -> Hash {
+        if self.0.is_packed() || self.0.len() > MAX_PACKED_FIELDS {
+            return self.0;
+        }
+        let strings = || self.0.iter().flat_map(|(field, value)| [field, value]);
+        let long_strings = strings().map(Text::len).filter(|&len| len > SHORT_STRING);
+        if long_strings.sum::<usize>() > SMALL_BUFFER {
+            return self.0;
+        }
+        Hash(Form::Packed(Packed::of(&Vec::from_iter(strings().map(Encoded::new)))))
     }
 }
 

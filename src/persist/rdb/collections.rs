@@ -4,7 +4,8 @@ use super::format::types::*;
 use super::input::Input;
 use super::{Fault, listpack, values, ziplist};
 use crate::resp::number::parse_double;
-use crate::store::{Text, hash::Hash, list::List, set::Set, sorted_set::SortedSet};
+use crate::store::hash::{self, Hash};
+use crate::store::{Text, list::List, set::Set, sorted_set::SortedSet};
 
 pub const FIELD_EXPIRY: &str = "hash fields that expire";
 
@@ -45,23 +46,23 @@ pub fn set(input: &mut Input<'_>, encoding: u8) -> Result<Set, Fault> {
 }
 
 pub fn hash(input: &mut Input<'_>, encoding: u8) -> Result<Hash, Fault> {
-    let mut hash = Hash::default();
+    let mut hash = hash::Builder::default();
     for_each_group(input, encoding, |[field, value]| {
         is_new(hash.insert(&field.bytes(), &value.bytes()))
     })?;
-    Ok(hash)
+    Ok(hash.finish())
 }
 
 /// A small hash keeps its encoding with expiry times after the last of them has been removed.
 pub fn once_expiring_hash(input: &mut Input<'_>) -> Result<Hash, Fault> {
-    let (mut hash, _soonest_expiry) = (Hash::default(), input.array::<8>()?);
+    let (mut hash, _soonest_expiry) = (hash::Builder::default(), input.array::<8>()?);
     for_each_group(input, EXPIRING_HASH_LISTPACK, |[field, value, expiry]| {
         if expiry.as_int() != Some(0) {
             return Err(values::cannot_hold(FIELD_EXPIRY));
         }
         is_new(hash.insert(&field.bytes(), &value.bytes()))
     })?;
-    Ok(hash)
+    Ok(hash.finish())
 }
 
 pub fn sorted_set(input: &mut Input<'_>, encoding: u8) -> Result<SortedSet, Fault> {
