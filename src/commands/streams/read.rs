@@ -211,14 +211,16 @@ pub fn xreadgroup(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResu
         let missing = || no_key_or_group(key, group, " in XREADGROUP with GROUP option");
         wanted.push((found.ok_or_else(missing)?.name().clone(), group_id(text)?));
     }
-    let mut streams = Streams::default();
+    let (mut streams, mut claims_after) = (Streams::default(), read.claims_after);
     for (key, (group, after)) in read.keys.iter().zip(wanted) {
         if reply.overflowed() {
             return Err(CommandError::REPLY_TOO_LARGE);
         }
+        // As in Redis, reading one stream's history turns CLAIM off for the streams after it.
+        claims_after = claims_after.filter(|_| after == Id::MAX);
         tx.edit(key, |stream: &mut StreamEdit<'_>| {
             let consumer = stream.ensure_consumer(&group, consumer, now);
-            let turn = Turn { read: &read, group, consumer, now };
+            let turn = Turn { read: &read, group, consumer, now, claims_after };
             let got_some = if let Some(start) = after.next() {
                 streams.begin(reply, key);
                 turn.read_pending(stream, start, reply);
@@ -258,6 +260,7 @@ struct Turn<'a> {
     group: Name,
     consumer: Name,
     now: Millis,
+    claims_after: Option<Millis>,
 }
 
 impl Turn<'_> {
@@ -268,7 +271,7 @@ impl Turn<'_> {
 
     fn claimable<'a>(&self, stream: &'a Stream) -> impl Iterator<Item = (Id, &'a Delivery)> {
         let (group, now) = (&stream.groups()[&self.group], self.now);
-        let idle = self.read.claims_after.into_iter().flat_map(move |min_idle| {
+        let idle = self.claims_after.into_iter().flat_map(move |min_idle| {
             group.longest_idle_first().take_while(move |(_, old)| old.is_idle_for(min_idle, now))
         });
         idle.filter(|(id, _)| stream.get(*id).is_some())
@@ -286,7 +289,7 @@ impl Turn<'_> {
             claimed.push(id);
         }
         let position = stream.groups()[&self.group].position;
-        let extra = if self.read.claims_after.is_some() { 2 } else { 0 };
+        let extra = if self.claims_after.is_some() { 2 } else { 0 };
         for record in stream.after(position.last_id).take(self.read.count - claimed.len()) {
             write_record(reply, record, extra);
             (0..extra).for_each(|_| reply.int(0));

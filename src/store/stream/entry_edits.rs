@@ -5,7 +5,7 @@ use std::ops::Bound::{Excluded, Unbounded};
 use smallvec::SmallVec;
 
 use super::undo::Undo;
-use super::{Block, History, Id, Parts, Position, Stream};
+use super::{Block, History, Id, Parts, Stream};
 use crate::resp::number::spell_int;
 use crate::store::{Collection, Edit};
 
@@ -158,12 +158,6 @@ impl Edit<'_, Stream> {
             let args: [&[u8]; 7] =
                 [b"XSETID", key, &last_id, b"ENTRIESADDED", &added, b"MAXDELETEDID", &max_deleted];
             effects.command(&args[..if history.max_deleted == old.max_deleted { 5 } else { 7 }]);
-        }
-        let most = Some(history.entries_added);
-        let ahead = self.groups().values().filter(|group| group.position.entries_read > most);
-        let ahead: Vec<_> = ahead.map(|group| (group.name().clone(), group.position)).collect();
-        for (group, position) in ahead {
-            self.move_group(&group, Position { entries_read: most, ..position });
         }
     }
 

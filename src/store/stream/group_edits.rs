@@ -49,7 +49,16 @@ impl Edit<'_, Stream> {
         } else {
             self.record_unobserved(undo);
         }
+        // SETID cuts the count down to the entries added, so a greater one needs room for a moment.
+        let added = self.history().entries_added;
+        let excess = position.entries_read.filter(|&read| read > added);
+        if let Some(read) = excess {
+            self.describe_entries_added(read);
+        }
         self.describe_position(b"SETID", group, position, &[]);
+        if excess.is_some() {
+            self.describe_entries_added(added);
+        }
     }
 
     /// Gives the consumer's name as the group holds it, creating the consumer if need be.
@@ -153,6 +162,11 @@ impl Edit<'_, Stream> {
         if let Some(effects) = self.effects() {
             effects.command(args);
         }
+    }
+
+    fn describe_entries_added(&mut self, count: u64) {
+        let (last_id, count) = (self.history().last_id.spell(), spell_int(count as i64));
+        self.describe(&[b"XSETID", self.key, &last_id, b"ENTRIESADDED", &count]);
     }
 
     fn describe_position(&mut self, verb: &[u8], group: &[u8], position: Position, more: &[&[u8]]) {

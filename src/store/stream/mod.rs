@@ -141,8 +141,7 @@ impl Stream {
         for &id in ids {
             let is_next = position.last_id >= first && !self.has_gaps_from(position.last_id);
             let entries_read = match position.entries_read {
-                // XGROUP SETID could not carry a greater count to a replica.
-                Some(read) if is_next => Some((read + 1).min(self.0.history.entries_added)),
+                Some(read) if is_next => Some((read + 1).min(i64::MAX as u64)),
                 _ => self.entries_added_up_to(id),
             };
             position = Position { last_id: id, entries_read };

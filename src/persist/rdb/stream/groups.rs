@@ -47,8 +47,7 @@ pub fn read(input: &mut Input<'_>, layout: u8, stream: &Stream) -> Result<Group,
     const BAD_OWNER: Fault = Fault::Damaged("a pending entry without exactly one owner");
     let (name, last_id) = (input.string()?, read_id(input)?);
     let entries_read = if layout >= WITH_COUNTERS {
-        let read = Some(input.length()?).filter(|&read| read != UNKNOWN_COUNT);
-        read.map(|read| read.min(stream.history().entries_added))
+        Some(input.length()?).filter(|&read| i64::try_from(read).is_ok())
     } else {
         stream.entries_added_up_to(last_id)
     };
