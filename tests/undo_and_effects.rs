@@ -89,7 +89,19 @@ fn check(seed: u64, rounds: u64, commands: &[&'static Listed]) -> BTreeSet<&'sta
     primary.max_string_len = 4096;
     replica.set_expiry_mode(ExpiryMode::Ignore);
     let mut have_written = BTreeSet::new();
-    let mut before = Vec::new();
+    primary.set_clock(generator.now);
+    // Random commands seldom get as far as pending entries by themselves.
+    for key in ["stream:0", "stream:1"] {
+        let add = format!("XADD {key} {}-* f v", generator.stream_ms);
+        let create = format!("XGROUP CREATE {key} g 0");
+        let read = format!("XREADGROUP GROUP g ann STREAMS {key} >");
+        for line in [&add, &add, &add, &create, &read, &add] {
+            run(&mut primary, &line.split(' ').map(str::as_bytes).collect::<Vec<_>>());
+        }
+    }
+    replay(&mut replica, primary.effects().bytes(), "setting up");
+    primary.commit(|_| {});
+    let mut before = stored(&mut primary, Order::Exact);
     for round in 0..rounds {
         generator.now += generator.rng.i64(0..100);
         primary.set_clock(generator.now);

@@ -6,3 +6,4 @@ mod support;
 mod differential;
 mod peer;
 mod recipes;
+mod streams;

@@ -30,10 +30,10 @@ fn episode(seed: u64) -> Vec<Request> {
         let shapes = [(1, 1), (16, 1), (16, 1), (16, 1), (16, 600), (60, 70), (130, 1)];
         let (len, width) = *generator.rng.choice(&shapes).unwrap();
         for at in 0..len {
-            let (ms, value) = (8_999_999_999_993_u64 + at.min(14) / 2, "7".repeat(width));
+            let (ms, value) = (8_999_999_999_998_u64 + at.min(6) / 3, "7".repeat(width));
             lines.push(format!("XADD {key} {ms}-* f {value} n {}", at * at * at));
         }
-        lines.push(format!("XREADGROUP GROUP g ann COUNT 9 STREAMS {key} >"));
+        lines.push(format!("XREADGROUP GROUP g ann COUNT 7 STREAMS {key} >"));
     }
     let split = |line: &String| line.split(' ').map(Vec::from).collect();
     let mut requests: Vec<Request> = lines.iter().map(split).collect();

@@ -42,7 +42,7 @@ pub struct Generator {
     /// Every repeated item of one command repeats this often, so counts and lists agree.
     repeats: usize,
     /// The time in the latest stream id. It is in the future, so `*` mostly follows from it.
-    stream_ms: u64,
+    pub stream_ms: u64,
 }
 
 impl Generator {
@@ -145,13 +145,13 @@ impl Generator {
             "type" => self.pick(&["string", "hash", "list", "set", "zset", "stream"]),
             "digest" => self.pick(&["e6c632b61e964e1f", "0000000000000000"]),
             "new-id" => self.new_stream_id(),
-            "id" => self.stream_id(&["0", "0-1"]),
+            "id" => self.stream_id(&["0"]),
             "start-id" => self.stream_id(&["-", "0", "(0"]),
             "end-id" => self.stream_id(&["+"]),
             "after-id" => self.stream_id(&["0", "$", "+"]),
             "unread-id" if self.rng.u32(..4) > 0 => ">".into(),
             "unread-id" => self.stream_id(&["0"]),
-            "group" => self.pick(&["g", "g", "g", "h"]),
+            "group" => self.pick(&["g", "g", "g", "g", "g", "h"]),
             "consumer" | "producer" => self.pick(&["ann", "bob", "cy"]),
             "max-entries" => self.pick(&["0", "3", "10", "30", "120"]),
             "entries-added" => self.pick(&["0", "20", "500"]),
@@ -169,7 +169,7 @@ impl Generator {
     }
 
     fn new_stream_id(&mut self) -> String {
-        self.stream_ms += self.rng.u64(..2);
+        self.stream_ms += u64::from(self.rng.u32(..8) == 0);
         let sequence = self.pick(&["", "-*", "-*", "-1"]);
         format!("{}{sequence}", self.stream_ms)
     }
@@ -179,7 +179,7 @@ impl Generator {
         if self.rng.u32(..3) == 0 {
             return self.pick(special);
         }
-        format!("{}{}", self.stream_ms - self.rng.u64(..8), self.pick(&["", "-0", "-1"]))
+        format!("{}{}", self.stream_ms - self.rng.u64(..3), self.pick(&["", "-0", "-1", "-2"]))
     }
 
     /// What DUMP gives for a string, a list or a set.
