@@ -44,7 +44,8 @@ impl State {
         self.blocked.note_time_passing();
         if self.blocked.has_ready_keys() {
             self.begin_unit(0);
-            self.end_unit();
+            // The unit is empty, and each client that is served hears of its own failure.
+            let _ = self.end_unit();
         }
     }
 
