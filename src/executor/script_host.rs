@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use super::table::{Listed, table};
 use super::{Busy, Executor, Session, Shared, State};
 use crate::commands::{Args, CommandError, CommandResult, flags::*};
+use crate::memory;
 use crate::resp::Reply;
 use crate::resp::number::parse_int;
 use crate::script::{Flags, Host, Interrupter, Library, Limits, Outcome, Program, Script};
@@ -91,6 +92,7 @@ impl Executor {
         }
         let limits = state.script_limits();
         let (savepoint, db) = (state.savepoint(), state.tx.selected());
+        let (start, errors_before) = (reply.mark(), state.stats.error_replies);
         let (keys, arguments) = args[3..].split_at(key_count);
         let mut host = ScriptHost {
             state,
@@ -103,6 +105,11 @@ impl Executor {
         };
         let outcome = self.vm.run(program, keys, arguments, &limits, &mut host, reply);
         state.tx.select(db);
+        if state.stats.error_replies != errors_before
+            && let Some(error) = reply.error_at(start)
+        {
+            state.stats.uncount_if_repeated(error);
+        }
         let rolls_back = match outcome {
             Outcome::Returned => false,
             Outcome::Failed => {
@@ -110,6 +117,7 @@ impl Executor {
             }
             Outcome::Stopped(reason) => {
                 tracing::warn!("Script {} was stopped ({reason:?}) and rolled back", program.label);
+                state.catalog.has_garbage = true;
                 true
             }
         };
@@ -121,11 +129,13 @@ impl Executor {
         Ok(())
     }
 
-    /// Frees the code that was flushed, deleted or replaced.
+    /// Frees the code that was flushed, deleted or replaced, and what a stopped script left.
     pub(super) fn free_dropped_scripts(&mut self) {
-        if std::mem::take(&mut self.state.catalog.has_dropped_code) {
+        if std::mem::take(&mut self.state.catalog.has_garbage) {
             self.vm.collect_garbage();
+            memory::release_unused();
         }
+        self.state.lua_heap = self.vm.heap_bytes();
     }
 }
 

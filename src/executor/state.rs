@@ -23,6 +23,8 @@ pub struct State {
     pub write_refusal: Option<CommandError>,
     pub(super) config: Config,
     pub(super) stats: Stats,
+    /// The size of the Lua heap, as housekeeping last saw it.
+    pub(super) lua_heap: usize,
     pub(super) admin: Admin,
     pub(super) blocked: Blocked,
     pub(super) pubsub: PubSub,
@@ -57,6 +59,7 @@ impl State {
             write_refusal: None,
             config: config.clone(),
             stats: Stats::default(),
+            lua_heap: 0,
             admin: Admin::default(),
             blocked: Blocked::default(),
             pubsub: PubSub::default(),

@@ -46,6 +46,8 @@ pub struct Stats {
     pub commands: Vec<CommandStats>,
     pub error_replies: u64,
     pub errors_by_code: BTreeMap<Box<[u8]>, u64>,
+    /// The start of the latest error.
+    last_error: Vec<u8>,
     pub transactions: TransactionStats,
     pub conflicts: Conflicts,
     pub gauges: Gauges,
@@ -57,11 +59,17 @@ impl Default for Stats {
             commands: vec![CommandStats::default(); table().id_count()],
             error_replies: 0,
             errors_by_code: BTreeMap::new(),
+            last_error: Vec::new(),
             transactions: TransactionStats::default(),
             conflicts: Conflicts::default(),
             gauges: Gauges::default(),
         }
     }
+}
+
+fn error_code(text: &[u8]) -> &[u8] {
+    let len = text.iter().take(MAX_ERROR_CODE_LEN).position(|&byte| byte == b' ');
+    len.map_or(b"ERR", |len| &text[..len])
 }
 
 impl Stats {
@@ -80,11 +88,23 @@ impl Stats {
         }
     }
 
+    /// A script that passes on a command's error is about to have it counted again.
+    #[cold]
+    pub fn uncount_if_repeated(&mut self, text: &[u8]) {
+        if text.starts_with(&self.last_error)
+            && let Some(count) = self.errors_by_code.get_mut(error_code(text))
+        {
+            *count = count.saturating_sub(1);
+            self.error_replies -= 1;
+        }
+    }
+
     #[cold]
     pub fn count_error(&mut self, text: &[u8]) {
         self.error_replies += 1;
-        let code_len = text.iter().take(MAX_ERROR_CODE_LEN).position(|&byte| byte == b' ');
-        let code = code_len.map_or(&b"ERR"[..], |len| &text[..len]);
+        self.last_error.clear();
+        self.last_error.extend(text.iter().take(4 * MAX_ERROR_CODE_LEN));
+        let code = error_code(text);
         if let Some(count) = self.errors_by_code.get_mut(code) {
             *count += 1;
         } else if self.errors_by_code.len() < MAX_ERROR_CODES {

@@ -62,7 +62,7 @@ impl Listed {
 
 pub struct Table {
     commands: Vec<Listed>,
-    by_name: HashTable<usize>,
+    by_name: HashTable<(Ends, usize)>,
     ids: usize,
 }
 
@@ -91,8 +91,11 @@ impl Table {
 
     #[inline]
     pub fn by_name(&self, name: &[u8]) -> Option<&Listed> {
-        let is_it = |&at: &usize| self.commands[at].spec.name.as_bytes().eq_ignore_ascii_case(name);
-        self.by_name.find(hash_name(name), is_it).map(|&at| &self.commands[at])
+        let ends = Ends::of(name);
+        let &(_, at) = self.by_name.find(ends.hash(), |(known, _)| *known == ends)?;
+        let command = &self.commands[at];
+        (name.len() <= Ends::COVERED || command.spec.name.as_bytes().eq_ignore_ascii_case(name))
+            .then_some(command)
     }
 
     /// The command or subcommand that `args` asks for, whatever their number.
@@ -148,12 +151,9 @@ impl Table {
         self.ids += 1;
         let Some((container, _)) = spec.name.split_once('|') else {
             assert!(self.by_name(spec.name.as_bytes()).is_none(), "{} is listed twice", spec.name);
-            let rehash = |&at: &usize| hash_name(self.commands[at].spec.name.as_bytes());
-            self.by_name.insert_unique(
-                hash_name(spec.name.as_bytes()),
-                self.commands.len(),
-                rehash,
-            );
+            let ends = Ends::of(spec.name.as_bytes());
+            self.by_name
+                .insert_unique(ends.hash(), (ends, self.commands.len()), |(ends, _)| ends.hash());
             return self.commands.push(listed);
         };
         let bare = Row::new(container, Handler::Unlocked(help))
@@ -176,13 +176,41 @@ impl Table {
     }
 }
 
-/// Ignores letter case. Only our own names are stored, so it need not resist collisions.
+/// A name's length and its first and last bytes in lower case, read without a loop.
+#[derive(Clone, Copy, PartialEq)]
+struct Ends(usize, [u64; 2]);
+
+impl Ends {
+    /// The two words hold all of a name up to this length.
+    const COVERED: usize = 16;
+
+    #[inline]
+    fn of(name: &[u8]) -> Self {
+        let words = if let (Some(first), Some(last)) = (name.first_chunk(), name.last_chunk()) {
+            [*first, *last].map(u64::from_le_bytes)
+        } else if let (Some(first), Some(last)) = (name.first_chunk(), name.last_chunk()) {
+            [*first, *last].map(|half| u32::from_le_bytes(half).into())
+        } else {
+            let byte = |at| u64::from(name.get(at).copied().unwrap_or(0));
+            [byte(0) | byte(1) << 8, byte(2)]
+        };
+        Self(name.len(), words.map(lower_case))
+    }
+
+    /// Only our own names are stored, so it need not resist collisions.
+    #[inline]
+    fn hash(self) -> u64 {
+        let mixed = (self.1[0] ^ self.1[1].rotate_left(27)).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        mixed ^ mixed >> 32
+    }
+}
+
+/// ASCII lower case for eight bytes at once.
 #[inline]
-fn hash_name(name: &[u8]) -> u64 {
-    let folded =
-        name.iter().take(16).fold(0u64, |hash, byte| hash.rotate_left(5) ^ u64::from(byte | 0x20));
-    let mixed = folded.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-    mixed ^ mixed >> 32
+fn lower_case(word: u64) -> u64 {
+    let each = |byte: u8| u64::from_le_bytes([byte; 8]);
+    let reaches = |byte: u8| (word & each(0x7f)) + each(0x80 - byte);
+    word | (reaches(b'A') & !reaches(b'Z' + 1) & !word & each(0x80)) >> 2
 }
 
 fn help(_: &Shared, _: &mut Session, args: Args<'_>, reply: &mut Reply) -> CommandResult {
@@ -194,4 +222,23 @@ fn help(_: &Shared, _: &mut Session, args: Args<'_>, reply: &mut Reply) -> Comma
         reply.status(format!("    {}", sub.spec.summary));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_name_is_found_in_any_letter_case_and_with_no_other_change() {
+        for command in table().commands() {
+            let name = command.spec.name.as_bytes();
+            for (at, byte) in (0..name.len()).flat_map(|at| (0..=255).map(move |byte| (at, byte))) {
+                let mut changed = name.to_ascii_uppercase();
+                changed[at] = byte;
+                let is_found =
+                    table().by_name(&changed).is_some_and(|found| found.id == command.id);
+                assert_eq!(is_found, changed.eq_ignore_ascii_case(name));
+            }
+        }
+    }
 }

@@ -15,8 +15,13 @@ use crate::resp::{Protocol, Reply, Token};
 
 /// Commands with no more arguments than this need no allocation.
 const FEW_ARGS: usize = 8;
-/// Room for any number's spelling.
-type Digits = [u8; 32];
+
+/// Room for a number's spelling, which costs nothing until it is used.
+#[derive(Clone, Default)]
+struct Digits {
+    whole: itoa::Buffer,
+    other: Option<[u8; 32]>,
+}
 
 const NO_ARGUMENTS: &str = "ERR Please specify at least one argument for this redis lib call";
 const BAD_ARGUMENT: &str = "ERR Lua redis lib command arguments must be strings or integers";
@@ -79,6 +84,7 @@ fn call(stack: &mut Stack<'_>, raises: bool) -> usize {
 
     if let Some(&Token::Error(span)) = reply.tokens().first() {
         push_error(stack, reply.text(span));
+        stack.define_with("ignore_error_stats_update", |stack| stack.push_bool(true));
         if raises {
             drop(reply);
             stack.raise();
@@ -106,7 +112,7 @@ fn with_command<T>(stack: &Stack<'_>, run: impl FnOnce(&[&[u8]]) -> T) -> Result
     let (mut few_digits, mut many_digits);
     let (mut few_args, mut many_args);
     let (args, digits): (&mut [&[u8]], &mut [Digits]) = if count <= FEW_ARGS {
-        (few_args, few_digits) = ([&[][..]; FEW_ARGS], [Digits::default(); FEW_ARGS]);
+        (few_args, few_digits) = ([&[][..]; FEW_ARGS], [(); FEW_ARGS].map(|()| Digits::default()));
         (&mut few_args[..count], &mut few_digits)
     } else {
         let numbers = (0..count).filter(|&at| stack.get(at).as_text().is_none()).count();
@@ -127,14 +133,24 @@ fn with_command<T>(stack: &Stack<'_>, run: impl FnOnce(&[&[u8]]) -> T) -> Result
     if args.is_empty() { Err(NO_ARGUMENTS) } else { Ok(run(args)) }
 }
 
+#[inline(always)]
 fn spell(number: f64, digits: &mut Digits) -> &[u8] {
+    // This also spells -0 as 0.
+    let whole = number as i64;
+    if whole as f64 == number && whole.unsigned_abs() <= 1 << 62 {
+        return digits.whole.format(whole).as_bytes();
+    }
+    spell_other(number, digits.other.insert([0; 32]))
+}
+
+#[inline(never)]
+fn spell_other(number: f64, room: &mut [u8; 32]) -> &[u8] {
     if number.is_nan() {
         return if number.is_sign_negative() { b"-nan" } else { b"nan" };
     }
-    // Adding zero turns -0 into 0.
-    let spelling = spell_double(number + 0.0);
-    digits[..spelling.len()].copy_from_slice(&spelling);
-    &digits[..spelling.len()]
+    let spelling = spell_double(number);
+    room[..spelling.len()].copy_from_slice(&spelling);
+    &room[..spelling.len()]
 }
 
 /// The only argument, if it is a string.

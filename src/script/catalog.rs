@@ -16,7 +16,7 @@ pub struct Catalog {
     libraries: Libraries,
     journal: Vec<Undo>,
     /// Set when the VM has something to free. Whoever frees it clears this.
-    pub has_dropped_code: bool,
+    pub has_garbage: bool,
 }
 
 #[derive(Default)]
@@ -67,6 +67,17 @@ impl Catalog {
         let functions = self.libraries().flat_map(|library| &library.functions);
         let functions = functions.map(|Function { program, .. }| (program, Some(&program.label)));
         self.scripts().map(|script| (&script.program, script.name.get())).chain(functions)
+    }
+
+    /// The length of the source of all scripts and libraries.
+    pub fn source_bytes(&self) -> usize {
+        let libraries = self.libraries().map(|library| library.source.len());
+        self.scripts().map(|script| script.source.len()).chain(libraries).sum()
+    }
+
+    pub fn reset_stats(&mut self) {
+        self.programs().for_each(|(program, _)| program.stats.reset());
+        self.scripts.evictions = 0;
     }
 
     pub fn evicted_scripts(&self) -> u64 {
@@ -185,7 +196,7 @@ impl Catalog {
     pub fn commit(&mut self) {
         if !self.journal.is_empty() {
             let frees = |undo: &Undo| !matches!(undo, Undo::Script(..) | Undo::Library(_, None));
-            self.has_dropped_code |= std::mem::take(&mut self.journal).iter().any(frees);
+            self.has_garbage |= std::mem::take(&mut self.journal).iter().any(frees);
         }
     }
 }

@@ -9,7 +9,7 @@ use mlua::ffi::LUA_GCCOLLECT;
 
 use super::codecs::json;
 use super::library::Function;
-use super::lua::{Handle, HostSlot, Owner, Stack};
+use super::lua::{Handle, HostSlot, Owner, SpareBlocks, Stack};
 use super::meter::Meter;
 use super::sandbox::PRELUDE_NAME;
 use super::watchdog::Watch;
@@ -24,6 +24,7 @@ pub const KEPT_BUFFER_BYTES: usize = 1 << 20;
 
 pub struct Context {
     pub meter: Meter,
+    pub spare_blocks: SpareBlocks,
     pub watch: Arc<Watch>,
     pub owner: Owner,
     pub host: HostSlot,
@@ -79,6 +80,7 @@ impl Context {
     pub fn new(watch: Arc<Watch>) -> Self {
         Self {
             meter: Meter::default(),
+            spare_blocks: SpareBlocks::default(),
             watch,
             owner: Owner::default(),
             host: HostSlot::default(),
@@ -136,6 +138,11 @@ impl Context {
         stack_address() < self.stack_floor.get()
     }
 
+    /// Coroutines get less, since an error's text grows with each one that it leaves.
+    pub fn is_too_deep_to_resume(&self) -> bool {
+        stack_address() < self.stack_floor.get() + NATIVE_STACK_BYTES / 8 * 7
+    }
+
     /// An empty buffer, to be handed to [`Stack::push_buffer`].
     #[inline]
     pub fn take_buffer(&self) -> Vec<u8> {
@@ -174,7 +181,7 @@ impl Context {
     #[inline(always)]
     pub fn may_allocate(&self, bytes: usize) -> bool {
         self.meter.grow(bytes);
-        !self.meter.is_past_alarm() || self.may_pass_alarm(bytes)
+        self.meter.is_short_of_alarm_by(0) || self.may_pass_alarm(bytes)
     }
 
     #[cold]

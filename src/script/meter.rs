@@ -64,8 +64,8 @@ impl Meter {
     }
 
     #[inline]
-    pub fn is_past_alarm(&self) -> bool {
-        self.level() > self.alarm.get()
+    pub fn is_short_of_alarm_by(&self, bytes: usize) -> bool {
+        self.level() + bytes as isize <= self.alarm.get()
     }
 
     #[inline]

@@ -51,11 +51,17 @@ pub fn text_of(value: Slot<'_>) -> Option<Cow<'_, [u8]>> {
 /// The part of a string that C would see.
 #[inline]
 pub fn until_nul(text: &[u8]) -> &[u8] {
-    &text[..memchr::memchr(0, text).unwrap_or(text.len())]
+    const SHORT: usize = 24;
+    let nul = if text.len() <= SHORT {
+        text.iter().position(|&byte| byte == 0)
+    } else {
+        memchr::memchr(0, text)
+    };
+    &text[..nul.unwrap_or(text.len())]
 }
 
 #[inline]
-pub fn is_space(byte: u8) -> bool {
+pub const fn is_space(byte: u8) -> bool {
     matches!(byte, b' ' | b'\t'..=b'\r')
 }
 
@@ -211,6 +217,19 @@ pub fn write_significant(out: &mut Vec<u8>, value: f64, precision: usize, keep_z
         return;
     }
     let precision = precision.max(1);
+    // Prices and the like have few decimals, which are then their exact digits.
+    let scaled = (value.abs() * 1e4 + 0.5) as i64;
+    if precision == DIGITS
+        && !keep_zeros
+        && (1..10i64.pow(14)).contains(&scaled)
+        && scaled as f64 / 1e4 == value.abs()
+    {
+        write_integer(out, scaled / 10_000);
+        let decimals = [1000, 100, 10, 1].map(|unit| b'0' + (scaled / unit % 10) as u8);
+        let shown = decimals.iter().rposition(|&digit| digit != b'0').map_or(0, |last| last + 2);
+        out.extend_from_slice(&[b'.', decimals[0], decimals[1], decimals[2], decimals[3]]);
+        return out.truncate(out.len() - 5 + shown);
+    }
     let (mut digits, exponent) = significant_digits(value.abs(), precision);
     if !keep_zeros {
         digits.truncate(digits.iter().rposition(|&digit| digit != b'0').unwrap_or(0) + 1);
@@ -280,6 +299,11 @@ mod tests {
             write_fixed(&mut out, value, decimals);
             assert_eq!(String::from_utf8_lossy(&out), format!("{value:.decimals$}"));
             assert_eq!(parse(&out), format!("{value:.decimals$}").parse().ok());
+
+            out.clear();
+            write_general(&mut out, value, DIGITS);
+            assert_eq!(parse(&out), format!("{value:.13e}").parse().ok());
+            assert!(!out.contains(&b'.') || out.contains(&b'e') || !out.ends_with(b"0"));
 
             let (digits, exponent) = significant_digits(value, decimals + 1);
             let spelled = format!("{}e{exponent}", String::from_utf8_lossy(&digits));

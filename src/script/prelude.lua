@@ -12,7 +12,7 @@ local base = native.base
 local error, getmetatable, next, pairs = error, getmetatable, next, pairs
 local rawget, select, setmetatable, type, xpcall = rawget, select, setmetatable, type, xpcall
 
-jit.opt.start('maxtrace=8000', 'maxmcode=32768', 'sizemcode=256')
+jit.opt.start('maxtrace=8000', 'maxmcode=8192', 'sizemcode=256')
 
 local function merge(into, from, ...)
   if from == nil then
@@ -41,7 +41,7 @@ local exact = merge({}, native.string, native.table, native.math, { tonumber = b
 local shared = pick(_G, [[_VERSION assert error gcinfo ipairs next pairs rawequal rawget rawset
   select setmetatable tostring type unpack]])
 merge(shared, pick(base, 'collectgarbage tonumber'), pick(native, 'cjson cmsgpack struct'))
-shared.bit = bit
+shared.bit = merge(bit, pick(base, 'tohex'))
 shared.os = pick(base, 'clock')
 shared.coroutine = pick(coroutine, 'create running status yield')
 shared.table = merge(pick(table, 'concat foreach foreachi getn maxn remove'), native.table)
@@ -75,12 +75,17 @@ end
 
 -- These two take one more argument in LuaJIT.
 function shared.string.rep(...)
-  local text, count = ...
-  return builtin.rep(text, count)
+  if select('#', ...) > 2 then
+    return builtin.rep((...), (select(2, ...)))
+  end
+  return builtin.rep(...)
 end
 
 function shared.math.log(...)
-  return builtin.log((...))
+  if select('#', ...) > 1 then
+    return builtin.log((...))
+  end
+  return builtin.log(...)
 end
 
 -- In Redis, pcall gives the text of an error table.
@@ -98,9 +103,6 @@ end
 
 -- The error that stops a script is raised inside the hook, where a handler could not be stopped.
 function shared.xpcall(action, handler)
-  if type(handler) ~= 'function' then
-    return xpcall(action, handler)
-  end
   return xpcall(action, function(problem)
     if base.may_handle_errors() then
       return handler(problem)
@@ -111,7 +113,7 @@ end
 
 -- Each coroutine that is resumed from another takes some of the thread's own stack.
 function shared.coroutine.resume(...)
-  if base.is_too_deep() then
+  if base.is_too_deep_to_resume() then
     return false, 'C stack overflow'
   end
   return builtin.resume(...)
@@ -123,7 +125,7 @@ function shared.coroutine.wrap(body)
   end
   local resume = builtin.wrap(body)
   return function(...)
-    if base.is_too_deep() then
+    if base.is_too_deep_to_resume() then
       error('C stack overflow', 0)
     end
     return resume(...)

@@ -207,6 +207,7 @@ impl Vm {
             before = self.heap_bytes();
             self.state.stack().control_collector(LUA_GCCOLLECT, 0);
         }
+        self.state.context().spare_blocks.release();
         if self.heap_bytes() + WORTH_RETURNING < at_first {
             memory::release_unused();
         }

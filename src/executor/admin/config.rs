@@ -100,6 +100,7 @@ fn resetstat(
 ) -> CommandResult {
     let state = &mut executor.state;
     state.stats = Default::default();
+    state.catalog.reset_stats();
     state.shared.traffic.reset();
     let counters = &mut state.tx.counters;
     (counters.expired, counters.hits, counters.misses) = Default::default();

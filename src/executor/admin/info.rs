@@ -112,6 +112,12 @@ fn memory(state: &State, info: &mut Info) {
         let ratio = resident as f64 / used.max(1) as f64;
         info.field("mem_fragmentation_ratio", format_args!("{ratio:.2}"));
     }
+    info.size("used_memory_lua", state.lua_heap);
+    info.size("used_memory_vm_total", state.lua_heap);
+    info.size("used_memory_scripts", state.catalog.source_bytes());
+    info.field("number_of_cached_scripts", state.catalog.scripts().len());
+    info.field("number_of_functions", state.catalog.function_count());
+    info.field("number_of_libraries", state.catalog.libraries().len());
     info.size("maxmemory", state.config.maxmemory);
     info.field("maxmemory_policy", "noeviction");
     info.field("mem_allocator", memory::ALLOCATOR);
@@ -133,6 +139,7 @@ fn stats(state: &State, info: &mut Info) {
     info.field("pubsub_channels", channels);
     info.field("pubsub_patterns", patterns);
     info.field("pubsubshard_channels", shard_channels);
+    info.field("evicted_scripts", state.catalog.evicted_scripts());
     info.field("total_error_replies", state.stats.error_replies);
 }
 

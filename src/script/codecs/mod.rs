@@ -9,6 +9,7 @@ use std::cmp::Ordering;
 use smallvec::SmallVec;
 
 use super::lua::{Slot, Table};
+use super::stdlib::table::compare_texts;
 
 type Entries<'a> = SmallVec<[(Slot<'a>, Slot<'a>); 16]>;
 
@@ -25,7 +26,7 @@ fn sorted_entries(table: Table<'_>) -> Entries<'_> {
 #[inline]
 fn compare_keys(left: Slot<'_>, right: Slot<'_>) -> Ordering {
     if let (Some(left), Some(right)) = (left.as_text(), right.as_text()) {
-        return left.first().cmp(&right.first()).then_with(|| left.cmp(right));
+        return compare_texts(left, right);
     }
     if let (Some(left), Some(right)) = (left.as_number(), right.as_number()) {
         return left.total_cmp(&right);

@@ -27,6 +27,7 @@ pub fn install(stack: &mut Stack<'_>) {
         unpack(stack, limit as i32, offset as i32)
     });
     stack.define_text("_NAME", "cmsgpack");
+    stack.define_text("_DESCRIPTION", "MessagePack for Lua");
     stack.define_text("_VERSION", "lua-cmsgpack 0.4.0");
 }
 

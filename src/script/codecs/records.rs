@@ -199,7 +199,7 @@ fn unpack(stack: &mut Stack<'_>) -> usize {
         }
         at += size;
     }
-    stack.push_number((at as i64 + 1) as f64);
+    stack.push_number((at as i64).wrapping_add(1) as f64);
     stack.len() - stack.args()
 }
 

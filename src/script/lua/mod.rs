@@ -5,5 +5,5 @@ mod state;
 mod value;
 
 pub use stack::{Native, Stack};
-pub use state::{Handle, Hook, HostSlot, Owner, State};
+pub use state::{Handle, Hook, HostSlot, Owner, SpareBlocks, State};
 pub use value::{Slot, Table, Value};

@@ -7,6 +7,7 @@
 //! A Lua error unwinds through the calling Rust frames and runs their destructors.
 #![allow(unsafe_code)]
 
+use std::cmp::Ordering;
 use std::ffi::{CStr, CString, c_int, c_void};
 use std::fmt::Display;
 
@@ -34,8 +35,10 @@ struct RawGlobal {
     context: *const Context,
 }
 
-// The bindings wrap the first of these in a check that costs time, and lack the second.
+// The bindings lack these, or wrap them in code that costs time.
 unsafe extern "C-unwind" {
+    fn lua_error(thread: *mut ffi::lua_State) -> !;
+    fn lj_tab_reasize(thread: *mut ffi::lua_State, table: *const c_void, items: u32);
     fn lua_pushlstring(thread: *mut ffi::lua_State, text: *const u8, len: usize);
     fn luaJIT_setmode(thread: *mut ffi::lua_State, index: c_int, mode: c_int) -> c_int;
     fn luaL_loadbufferx(
@@ -330,6 +333,40 @@ impl Stack<'_> {
         }
     }
 
+    /// Makes room in a short array for the item at `index`, in fewer steps than LuaJIT would.
+    #[inline]
+    pub fn reserve_item(&mut self, table: usize, index: i32) {
+        let Some(table) = self.get(table).as_table() else { return };
+        if (1..=64).contains(&index)
+            && !table.may_have_fields()
+            && table.item_place(index.into()).is_none()
+        {
+            // SAFETY: the table is alive, and this only makes its array longer.
+            unsafe { lj_tab_reasize(self.thread, table.address(), (2 * index as u32 - 2).max(8)) }
+        }
+    }
+
+    /// Sorts the first items of a table in place, unless some are outside its plain array.
+    pub fn sort_items(
+        &mut self,
+        table: usize,
+        len: usize,
+        compare: impl Fn(Slot<'_>, Slot<'_>) -> Ordering,
+    ) -> bool {
+        let table =
+            self.get(table).as_table().filter(|table| table.item_place(len as i64).is_some());
+        let Some(first) = table.and_then(|table| table.item_place(1)) else { return false };
+        // SAFETY: the array holds that many values, which only change places, and the comparison
+        // cannot reach the stack.
+        unsafe {
+            let items = std::slice::from_raw_parts_mut(first, len);
+            items.sort_unstable_by(|&left, &right| {
+                compare(Slot::from_bits(left), Slot::from_bits(right))
+            });
+        }
+        true
+    }
+
     /// Pops a value into a field that is not a metamethod.
     #[inline(always)]
     pub fn set_field(&mut self, table: usize, name: &Handle) {
@@ -432,10 +469,11 @@ impl Stack<'_> {
 /// Raising errors, which only a native function or the hook may do.
 impl Stack<'_> {
     /// Raises the value on top.
+    #[inline(always)]
     pub fn raise(&self) -> ! {
         self.expect_pushed(1);
         // SAFETY: the value is there, and a protected call is under every native function.
-        unsafe { ffi::lua_error(self.thread) }
+        unsafe { lua_error(self.thread) }
     }
 
     /// Raises a message that does not say where it happened.

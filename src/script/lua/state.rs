@@ -114,20 +114,105 @@ unsafe extern "C" fn allocate(
     old: usize,
     new: usize,
 ) -> *mut c_void {
-    // SAFETY: the context outlives the state, and Lua passes only blocks that came from here.
+    // SAFETY: the context outlives the state, and Lua passes only blocks that came from here,
+    // each with its size.
     unsafe {
         let context = &*context.cast::<Context>();
         if new == 0 {
             context.meter.shrink(old);
-            mi_free(block);
-            return std::ptr::null_mut();
+            context.spare_blocks.give(block, old);
+            std::ptr::null_mut()
+        } else if block.is_null()
+            && context.meter.is_short_of_alarm_by(new)
+            && let Some(block) = context.spare_blocks.take(new)
+        {
+            context.meter.grow(new);
+            block
+        } else {
+            reallocate(context, block, old, new)
         }
-        if new <= old {
-            context.meter.shrink(old - new);
-        } else if !context.may_allocate(new - old) {
-            return std::ptr::null_mut();
+    }
+}
+
+/// # Safety
+/// `block` must be null or have come from `allocate` with the size `old`.
+#[inline(never)]
+unsafe fn reallocate(context: &Context, block: *mut c_void, old: usize, new: usize) -> *mut c_void {
+    if new <= old {
+        context.meter.shrink(old - new);
+    } else if !context.may_allocate(new - old) {
+        return std::ptr::null_mut();
+    }
+    // SAFETY: the block is mimalloc's, and both blocks have room for the smaller size.
+    unsafe {
+        if block.is_null() {
+            return mi_malloc(new.next_multiple_of(SIZE_STEP));
         }
-        if block.is_null() { mi_malloc(new) } else { mi_realloc(block, new) }
+        let Some(moved) = context.spare_blocks.take(new) else {
+            return mi_realloc(block, new.next_multiple_of(SIZE_STEP));
+        };
+        moved.copy_from_nonoverlapping(block, old.min(new));
+        context.spare_blocks.give(block, old);
+        moved
+    }
+}
+
+/// Every block's size is rounded up to a multiple of this.
+const SIZE_STEP: usize = 16;
+const SPARE_SIZES: usize = 32;
+const MOST_SPARE_BYTES: usize = 4 << 20;
+
+/// Small blocks that the collector has freed, in a linked list for each size. Scripts make and
+/// drop such blocks at a rate where even mimalloc takes a tenth of their time.
+#[derive(Default)]
+pub struct SpareBlocks {
+    lists: [Cell<*mut c_void>; SPARE_SIZES],
+    bytes: Cell<usize>,
+}
+
+impl SpareBlocks {
+    #[inline(always)]
+    fn list(&self, size: usize) -> Option<&Cell<*mut c_void>> {
+        self.lists.get(size.wrapping_sub(1) / SIZE_STEP)
+    }
+
+    #[inline(always)]
+    fn take(&self, size: usize) -> Option<*mut c_void> {
+        let list = self.list(size).filter(|list| !list.get().is_null())?;
+        self.bytes.set(self.bytes.get() - size.next_multiple_of(SIZE_STEP));
+        // SAFETY: a block in a list starts with the address of the next.
+        Some(list.replace(unsafe { *list.get().cast() }))
+    }
+
+    /// # Safety
+    /// `block` must have come from `allocate` with this size, and not be used again.
+    #[inline(always)]
+    unsafe fn give(&self, block: *mut c_void, size: usize) {
+        // SAFETY: the block is ours, and has room for an address.
+        unsafe {
+            match self.list(size) {
+                Some(list) if self.bytes.get() < MOST_SPARE_BYTES && !block.is_null() => {
+                    self.bytes.set(self.bytes.get() + size.next_multiple_of(SIZE_STEP));
+                    *block.cast() = list.replace(block);
+                }
+                _ => mi_free(block),
+            }
+        }
+    }
+
+    pub fn release(&self) {
+        for size in (1..=SPARE_SIZES).map(|steps| steps * SIZE_STEP) {
+            while let Some(block) = self.take(size) {
+                // SAFETY: the block is mimalloc's, and has just left its list.
+                unsafe { mi_free(block) }
+            }
+        }
+    }
+}
+
+impl Drop for SpareBlocks {
+    fn drop(&mut self) {
+        self.release();
     }
 }
 

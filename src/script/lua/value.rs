@@ -283,6 +283,10 @@ impl<'a> Table<'a> {
         (index < self.array().len()).then(|| self.raw().array.wrapping_add(index))
     }
 
+    pub(super) fn address(self) -> *const std::ffi::c_void {
+        self.0.cast()
+    }
+
     /// Whether a new value may be stored without telling the collector.
     #[inline]
     pub(super) fn needs_no_barrier(self) -> bool {

@@ -107,7 +107,7 @@ impl<'a> Parser<'a> {
 
     pub fn variable(&mut self) -> Parsed<Shape<'a>> {
         let name = self.name()?;
-        if let Some(index) = self.locals.iter().rposition(|local| local.name == name) {
+        if let Some(&index) = self.visible.get(name) {
             self.locals[index].uses += 1;
             return Ok(Shape::Local(index));
         }

@@ -18,7 +18,9 @@ pub struct Findings {
 }
 
 pub struct Local<'a> {
-    pub name: &'a [u8],
+    name: &'a [u8],
+    /// The earlier local of that name.
+    hides: Option<usize>,
     /// What calling its first value would mean.
     pub callee: Callee,
     pub uses: usize,
@@ -49,6 +51,8 @@ pub struct Parser<'a> {
     nesting: usize,
     one_result: bool,
     pub locals: Vec<Local<'a>>,
+    /// The local that each name now means.
+    pub visible: foldhash::HashMap<&'a [u8], usize>,
     pub function: Function,
     pub findings: Findings,
     /// How many calls so far would end a trace.
@@ -69,6 +73,7 @@ pub fn parse(source: &[u8], one_result: bool) -> Parsed<Findings> {
         nesting: 0,
         one_result,
         locals: Vec::new(),
+        visible: Default::default(),
         function: Function { is_vararg: true, ..Function::default() },
         findings: Findings::default(),
         trace_ends: 0,
@@ -158,14 +163,20 @@ impl<'a> Parser<'a> {
             let message = format!("{function} has more than {MAX_LOCALS} local variables").into();
             return Err(SyntaxError { line: self.token.line, message });
         }
-        self.locals.push(Local { name, callee, uses: 0 });
+        let hides = self.visible.insert(name, self.locals.len());
+        self.locals.push(Local { name, hides, callee, uses: 0 });
         Ok(())
     }
 
     fn scope<T>(&mut self, parse: impl FnOnce(&mut Self) -> Parsed<T>) -> Parsed<T> {
         let outer = self.locals.len();
         let parsed = parse(self);
-        self.locals.truncate(outer);
+        for Local { name, hides, .. } in self.locals.drain(outer..).rev() {
+            match hides {
+                Some(index) => self.visible.insert(name, index),
+                None => self.visible.remove(name),
+            };
+        }
         parsed
     }
 

@@ -20,13 +20,14 @@ pub fn install(stack: &mut Stack<'_>) {
     stack.define("tonumber", tonumber);
     stack.define("collectgarbage", collectgarbage);
     stack.define("clock", clock);
+    stack.define("tohex", tohex);
     stack.define("loaders", loaders);
     stack.define("refuse_missing_global", refuse_missing_global);
     stack.define("refuse_assignment", |stack: &mut Stack<'_>| {
         stack.fail("Attempt to modify a readonly table")
     });
-    stack.define("is_too_deep", |stack: &mut Stack<'_>| {
-        stack.push_bool(stack.context.is_too_deep());
+    stack.define("is_too_deep_to_resume", |stack: &mut Stack<'_>| {
+        stack.push_bool(stack.context.is_too_deep_to_resume());
         1
     });
     stack.define("may_handle_errors", |stack: &mut Stack<'_>| {
@@ -90,7 +91,9 @@ fn collectgarbage(stack: &mut Stack<'_>) -> usize {
     let names = ACTIONS.map(|(name, _)| name);
     let (_, action) = ACTIONS[if stack.has_arg(0) { stack.check_option(0, &names) } else { 0 }];
     let value = stack.optional_integer(1, 0).clamp(0, i32::MAX.into()) as i32;
-    stack.context.change_settings().collector_changed.set(true);
+    if matches!(action, ffi::LUA_GCSTOP | ffi::LUA_GCSETPAUSE | ffi::LUA_GCSETSTEPMUL) {
+        stack.context.change_settings().collector_changed.set(true);
+    }
     let result = stack.control_collector(action, value);
     stack.push(match action {
         ffi::LUA_GCCOUNT => Slot::number(stack.context.meter.heap() as f64 / 1024.0),
@@ -109,6 +112,17 @@ pub fn reset_collector(stack: &mut Stack<'_>) {
 fn clock(stack: &mut Stack<'_>) -> usize {
     let used = clock_gettime(ClockId::ProcessCPUTime);
     stack.push_number(used.tv_sec as f64 + (used.tv_nsec / 1000) as f64 / 1e6);
+    1
+}
+
+/// `bit.tohex`, with at most eight digits.
+fn tohex(stack: &mut Stack<'_>) -> usize {
+    // Adding this leaves the rounded integer in the low bits, as the rest of `bit` has it.
+    const TWO_52_AND_A_HALF: f64 = (3u64 << 51) as f64;
+    let bits = |at| (stack.check_number(at) + TWO_52_AND_A_HALF).to_bits() as i32;
+    let (value, digits) = (bits(0), if stack.args() > 1 { bits(1) } else { 8 });
+    let text = if digits < 0 { format!("{value:08X}") } else { format!("{value:08x}") };
+    stack.push_text(&text.as_bytes()[8 - digits.unsigned_abs().min(8) as usize..]);
     1
 }
 

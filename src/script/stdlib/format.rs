@@ -6,9 +6,8 @@ use crate::script::lua::Stack;
 use crate::script::numbers::{self, until_nul};
 
 /// What comes between a `%` and its letter.
-#[derive(Default)]
-struct Spec<'a> {
-    flags: &'a [u8],
+struct Spec {
+    flags: u8,
     width: usize,
     precision: Option<usize>,
 }
@@ -17,9 +16,11 @@ pub fn format(stack: &mut Stack<'_>) -> usize {
     let mut rest = stack.check_text(0);
     let mut out = stack.context.take_buffer();
     let mut arg = 0;
-    while let Some(at) = rest.iter().position(|&byte| byte == b'%') {
-        out.extend_from_slice(&rest[..at]);
-        rest = &rest[at + 1..];
+    while let Some(&byte) = rest.split_off_first() {
+        if byte != b'%' {
+            out.push(byte);
+            continue;
+        }
         if rest.first() == Some(&b'%') {
             out.push(b'%');
         } else {
@@ -27,27 +28,45 @@ pub fn format(stack: &mut Stack<'_>) -> usize {
             if arg >= stack.args() {
                 stack.fail_argument(arg + 1, "no value");
             }
-            let spec = Spec::parse(stack, &mut rest);
-            spec.write(stack, rest.first().copied().unwrap_or(0), arg, &mut out);
+            match rest.first() {
+                Some(b'd') => numbers::write_integer(&mut out, stack.check_integer(arg)),
+                Some(b's') => out.extend_from_slice(shown_text(stack.check_text(arg), None)),
+                _ => Spec::parse(stack, &mut rest).write(
+                    stack,
+                    rest.first().copied().unwrap_or(0),
+                    arg,
+                    &mut out,
+                ),
+            }
             stack.checkpoint();
         }
         rest = &rest[1..];
     }
-    out.extend_from_slice(rest);
     stack.push_buffer(out);
     1
 }
 
-impl<'a> Spec<'a> {
+/// Lua 5.1 hands a string to C, which stops at a zero byte, unless it is long and wanted whole.
+#[inline]
+fn shown_text(text: &[u8], precision: Option<usize>) -> &[u8] {
+    const LONG: usize = 100;
+    match precision {
+        None if text.len() >= LONG => text,
+        _ => until_nul(&text[..text.len().min(precision.unwrap_or(LONG))]),
+    }
+}
+
+fn flag_bit(byte: u8) -> u8 {
+    b"-+ #0".iter().position(|&flag| flag == byte).map_or(0, |at| 1 << at)
+}
+
+impl Spec {
     #[inline]
-    fn parse(stack: &Stack<'_>, rest: &mut &'a [u8]) -> Self {
+    fn parse(stack: &Stack<'_>, rest: &mut &[u8]) -> Self {
         const MAX_FLAGS: usize = 5;
-        if rest.first().is_some_and(u8::is_ascii_alphabetic) {
-            return Self::default();
-        }
         let flags;
         (flags, *rest) =
-            rest.split_at(rest.iter().take_while(|byte| b"-+ #0".contains(byte)).count());
+            rest.split_at(rest.iter().take_while(|&&byte| flag_bit(byte) != 0).count());
         if flags.len() > MAX_FLAGS {
             stack.fail("invalid format (repeated flags)");
         }
@@ -65,15 +84,15 @@ impl<'a> Spec<'a> {
             *rest = after_point;
             number(rest)
         });
-        Self { flags, width, precision }
+        Self { flags: flags.iter().fold(0, |all, &flag| all | flag_bit(flag)), width, precision }
     }
 
+    #[inline(always)]
     fn has(&self, flag: u8) -> bool {
-        self.flags.contains(&flag)
+        self.flags & flag_bit(flag) != 0
     }
 
     fn write(&self, stack: &mut Stack<'_>, letter: u8, arg: usize, out: &mut Vec<u8>) {
-        const LONG_TEXT: usize = 100;
         let start = out.len();
         // Where zeros may be put to fill the width.
         let zeros_at = match letter {
@@ -88,12 +107,7 @@ impl<'a> Spec<'a> {
             }
             b'q' => return quote(stack.check_text(arg), out),
             b's' => {
-                let text = stack.check_text(arg);
-                let is_whole = self.precision.is_none() && text.len() >= LONG_TEXT;
-                let text = if is_whole { text } else { until_nul(text) };
-                out.extend_from_slice(
-                    &text[..text.len().min(self.precision.unwrap_or(usize::MAX))],
-                );
+                out.extend_from_slice(shown_text(stack.check_text(arg), self.precision));
                 None
             }
             _ => stack.fail(format_args!("invalid option '%{}' to 'format'", char::from(letter))),

@@ -122,15 +122,18 @@ impl<'a> Matcher<'a> {
         rest: &'a [u8],
     ) -> Option<usize> {
         // A set is read again for each byte, so a long one on a long text is slow by itself.
-        const BYTES_BETWEEN_CHECKS: usize = 4096;
+        const BYTES_BETWEEN_CHECKS: usize = 64;
         let mut most = 0;
-        for piece in self.text[at..].chunks(BYTES_BETWEEN_CHECKS / class.len() + 1) {
-            let taken = piece.iter().take_while(|&&byte| accepts(class, byte)).count();
+        for piece in self.text[at..].chunks(BYTES_BETWEEN_CHECKS) {
+            let taken = count_accepted(class, piece);
             most += taken;
-            if taken < piece.len() {
+            if taken < BYTES_BETWEEN_CHECKS {
                 break;
             }
             stack.checkpoint();
+        }
+        if rest.is_empty() {
+            return (most >= fewest).then_some(at + most);
         }
         (fewest..most + 1).rev().find_map(|taken| self.rest(stack, at + taken, rest))
     }
@@ -192,7 +195,7 @@ pub fn is_special(byte: u8) -> bool {
 }
 
 /// Splits off the first character class: a byte, a `%x` or a `[set]`.
-#[inline]
+#[inline(always)]
 fn split_class<'p>(stack: &Stack<'_>, pattern: &'p [u8]) -> (&'p [u8], &'p [u8]) {
     let len = match pattern {
         [b'%'] => stack.fail("malformed pattern (ends with '%')"),
@@ -216,7 +219,19 @@ fn split_class<'p>(stack: &Stack<'_>, pattern: &'p [u8]) -> (&'p [u8], &'p [u8])
     pattern.split_at(len)
 }
 
+/// How many bytes at the start of `text` are in the class.
 #[inline]
+fn count_accepted(class: &[u8], text: &[u8]) -> usize {
+    let refused = match *class {
+        [b'.'] => None,
+        [b'%', name] => text.iter().position(|&byte| !is_in_class(name, byte)),
+        [b'[', b'^', only, _] => text.iter().position(|&byte| byte == only),
+        _ => text.iter().position(|&byte| !accepts(class, byte)),
+    };
+    refused.unwrap_or(text.len())
+}
+
+#[inline(always)]
 fn accepts(class: &[u8], byte: u8) -> bool {
     match *class {
         [b'.'] => true,
@@ -244,20 +259,42 @@ fn is_in_set(mut members: &[u8], byte: u8) -> bool {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn is_in_class(name: u8, byte: u8) -> bool {
-    let found = match name.to_ascii_lowercase() {
-        b'a' => byte.is_ascii_alphabetic(),
-        b'c' => byte.is_ascii_control(),
-        b'd' => byte.is_ascii_digit(),
-        b'l' => byte.is_ascii_lowercase(),
-        b'p' => byte.is_ascii_punctuation(),
-        b's' => is_space(byte),
-        b'u' => byte.is_ascii_uppercase(),
-        b'w' => byte.is_ascii_alphanumeric(),
-        b'x' => byte.is_ascii_hexdigit(),
-        b'z' => byte == 0,
-        _ => return name == byte,
-    };
-    found != name.is_ascii_uppercase()
+    match CLASS_OF_NAME[usize::from(name)] {
+        0 => name == byte,
+        class => (CLASSES_OF_BYTE[usize::from(byte)] & class != 0) != name.is_ascii_uppercase(),
+    }
+}
+
+/// Each class is one bit: that of its letter, and of each byte in it.
+static CLASS_OF_NAME: [u16; 256] = class_tables().0;
+static CLASSES_OF_BYTE: [u16; 256] = class_tables().1;
+
+const fn class_tables() -> ([u16; 256], [u16; 256]) {
+    let (mut names, mut bytes, mut at) = ([0; 256], [0; 256], 0);
+    while at < bytes.len() {
+        let byte = at as u8;
+        let classes = [
+            (b'a', byte.is_ascii_alphabetic()),
+            (b'c', byte.is_ascii_control()),
+            (b'd', byte.is_ascii_digit()),
+            (b'l', byte.is_ascii_lowercase()),
+            (b'p', byte.is_ascii_punctuation()),
+            (b's', is_space(byte)),
+            (b'u', byte.is_ascii_uppercase()),
+            (b'w', byte.is_ascii_alphanumeric()),
+            (b'x', byte.is_ascii_hexdigit()),
+            (b'z', byte == 0),
+        ];
+        let mut bit = 0;
+        while bit < classes.len() {
+            let (name, holds_byte) = classes[bit];
+            names[at] |= ((name == byte.to_ascii_lowercase()) as u16) << bit;
+            bytes[at] |= (holds_byte as u16) << bit;
+            bit += 1;
+        }
+        at += 1;
+    }
+    (names, bytes)
 }

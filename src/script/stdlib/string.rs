@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::format::format;
 use super::pattern::{Capture, Matcher, is_special};
 use crate::script::lua::{Slot, Stack, Value};
-use crate::script::numbers::{self, until_nul};
+use crate::script::numbers;
 
 /// The most values that a native function may hold, as in Lua 5.1.
 pub const MAX_VALUES: usize = 8000;
@@ -56,7 +56,8 @@ fn search(stack: &mut Stack<'_>, gives_positions: bool) -> usize {
     let (text, pattern) = (stack.check_text(0), stack.check_text(1));
     let from = absolute(stack.optional_integer(2, 1), text.len()).saturating_sub(1).min(text.len());
     let is_plain = gives_positions
-        && (stack.get(3).is_truthy() || !until_nul(pattern).iter().any(|&byte| is_special(byte)));
+        && (stack.get(3).is_truthy()
+            || !pattern.iter().take_while(|&&byte| byte != 0).any(|&byte| is_special(byte)));
     let mut matcher = Matcher::new(text, pattern, true);
     let found = if is_plain {
         memchr::memmem::find(&text[from..], pattern).map(|at| from + at..from + at + pattern.len())

@@ -1,6 +1,8 @@
 //! `table.insert` and `table.sort`, whose loops must be stoppable.
 
-use crate::script::lua::Stack;
+use std::cmp::Ordering;
+
+use crate::script::lua::{Slot, Stack};
 
 const LIST: usize = 0;
 const COMPARATOR: usize = 1;
@@ -30,6 +32,7 @@ fn insert(stack: &mut Stack<'_>) -> usize {
         3 => stack.check_integer(1) as i32,
         _ => stack.fail("wrong number of arguments to 'insert'"),
     };
+    stack.reserve_item(LIST, end);
     for index in (place..end).rev() {
         stack.checkpoint();
         push_item(stack, index);
@@ -46,8 +49,40 @@ fn sort(stack: &mut Stack<'_>) -> usize {
         stack.fail_type(COMPARATOR, "function");
     }
     stack.check_depth();
-    sort_range(stack, 1, len);
+    if stack.has_arg(COMPARATOR) || !sort_plain_values(stack, len as usize) {
+        sort_range(stack, 1, len);
+    }
     0
+}
+
+/// Equal strings or numbers cannot be told apart, so any algorithm will do for them. This one
+/// cannot be stopped, so it takes only lists that it finishes within milliseconds.
+fn sort_plain_values(stack: &mut Stack<'_>, len: usize) -> bool {
+    const MOST_ITEMS: usize = 1 << 16;
+    const LONGEST_TEXT: usize = 256;
+    let list = stack.check_table(LIST);
+    let all = |accept: fn(Slot<'_>) -> bool| {
+        len <= MOST_ITEMS && (1..=len).all(|index| accept(list.item(index as i64)))
+    };
+    if all(|item| item.as_text().is_some_and(|text| text.len() <= LONGEST_TEXT)) {
+        return stack.sort_items(LIST, len, |left, right| {
+            compare_texts(left.as_text().unwrap_or_default(), right.as_text().unwrap_or_default())
+        });
+    }
+    let is_ordinary = |item: Slot<'_>| {
+        item.as_number()
+            .is_some_and(|number| !number.is_nan() && number.to_bits() != (-0f64).to_bits())
+    };
+    all(is_ordinary)
+        && stack.sort_items(LIST, len, |left, right| {
+            left.as_number().unwrap_or_default().total_cmp(&right.as_number().unwrap_or_default())
+        })
+}
+
+/// Most strings differ in their first byte, which spares a call.
+#[inline]
+pub fn compare_texts(left: &[u8], right: &[u8]) -> Ordering {
+    left.first().cmp(&right.first()).then_with(|| left.cmp(right))
 }
 
 /// Quicksort with Lua 5.1's choice of pivots, since that decides the order of ties.
@@ -119,7 +154,7 @@ fn order(stack: &mut Stack<'_>, first: i32, second: i32) -> bool {
     is_reversed
 }
 
-#[inline]
+#[inline(always)]
 fn swap(stack: &mut Stack<'_>, first: i32, second: i32) {
     push_item(stack, first);
     push_item(stack, second);

@@ -110,6 +110,7 @@ impl Decoder<'_, '_> {
                 "Found too many nested data structures ({depth}) at character {at}"
             ));
         }
+        self.stack.checkpoint();
         let (closer, expected) =
             if IS_OBJECT { (b'}', "comma or object end") } else { (b']', "comma or array end") };
         let gather = if IS_OBJECT { Stack::gather_pairs } else { Stack::gather_items };
