@@ -159,6 +159,21 @@ fn writes_that_would_miss_the_log_are_refused() {
 }
 
 #[test]
+fn a_library_is_loaded_again_at_start_under_a_lower_memory_limit() {
+    let mut server = TestServer::start_durable(&[]);
+    let mut client = server.connect();
+    for name in ["saved", "logged"] {
+        client.run("SAVE").assert_ok();
+        let source = library(name, name, 1) + " local large = ('x'):rep(4e6)";
+        client.call(&["FUNCTION", "LOAD", &source]).assert_is(&format!("{name:?}"));
+    }
+    server.crash();
+    let server = server.try_start_again(&["--script-maxmemory", "1mb"]).unwrap();
+    server.connect().run("FCALL saved 0").assert_is("1");
+    server.connect().run("FCALL logged 0").assert_is("1");
+}
+
+#[test]
 fn a_file_with_a_byte_order_mark_and_crlf_keeps_its_flags_and_lines() {
     let server = TestServer::start(&[]);
     let script = "\u{feff}#!lua flags=no-writes\r\n\r\nreturn redis.call('DEL', 'k')\r\n";

@@ -13,6 +13,9 @@ use crate::script::{Library, Limits, LoadError, Vm};
 
 /// How long the top level of a client's library may run.
 const LOAD_TIMEOUT_MS: u64 = 500;
+/// A library that was accepted once must load again, on a slower day or with lower limits.
+const REPLAY_TIMEOUT_MS: u64 = 60_000;
+const REPLAY_MEMORY_BYTES: usize = 4 << 30;
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Row] = &[
@@ -39,8 +42,12 @@ impl Executor {
     pub fn load_library(&mut self, source: &[u8], replace: bool) -> Result<String, LoadError> {
         let name = Vm::library_name(source)?;
         self.state.catalog.check_library_name(&name, replace)?;
-        let limits =
+        let mut limits =
             Limits { late_after_ms: 0, timeout_ms: LOAD_TIMEOUT_MS, ..self.state.script_limits() };
+        if self.is_replaying {
+            limits.timeout_ms = REPLAY_TIMEOUT_MS;
+            limits.memory_bytes = limits.memory_bytes.max(REPLAY_MEMORY_BYTES);
+        }
         let library = self.vm.load_library(source, &limits)?;
         self.state.catalog.add_library(library, replace)?;
         self.state.publish_library_counts();

@@ -40,6 +40,8 @@ pub struct Executor {
     /// Everything that a script can reach.
     pub state: State,
     vm: Vm,
+    /// The commands come from the log, a snapshot or a primary.
+    is_replaying: bool,
     /// The script that has just run. Dispatch reads the clock anyway, so it records the time.
     untimed_run: Option<(script_host::Runnable, Outcome)>,
 }
@@ -48,6 +50,6 @@ impl Executor {
     pub fn new(config: Config, shared: Arc<Shared>) -> Self {
         let mut vm = Vm::new();
         shared.scripts.interrupter.get_or_init(|| vm.interrupter());
-        Self { state: State::new(config, shared), vm, untimed_run: None }
+        Self { state: State::new(config, shared), vm, is_replaying: false, untimed_run: None }
     }
 }

@@ -40,9 +40,10 @@ impl Executor {
         let lookups = (state.tx.counters.hits.get(), state.tx.counters.misses.get());
         state.tx.set_expiry_mode(ExpiryMode::Ignore);
         state.begin_unit(0);
+        self.is_replaying = true;
         let result = catch_unwind(AssertUnwindSafe(|| self.run_commands(unit, &mut replayer)))
             .unwrap_or_else(|_| Err("internal error".into()));
-        self.untimed_run = None;
+        (self.untimed_run, self.is_replaying) = (None, false);
         let state = &mut self.state;
         if result.is_err() {
             state.roll_back_to(UnitSavepoint::default());
@@ -128,9 +129,11 @@ impl Target for Loading<'_> {
         let executor = &mut *self.0;
         executor.state.flush_libraries();
         let (mut functions, mut scripts) = (rest.functions.iter(), rest.scripts.iter());
+        executor.is_replaying = true;
         let loaded = functions
             .try_for_each(|source| executor.load_library(source, false).map(drop))
             .and_then(|()| scripts.try_for_each(|source| executor.store_script(source).map(drop)));
+        executor.is_replaying = false;
         if let Err(error) = loaded {
             executor.state.roll_back_to(UnitSavepoint::default());
             let error = CommandError::from(error);
