@@ -100,7 +100,7 @@ impl State {
     /// Ends a client's wait with `error`, or as if it had timed out. False if it was not waiting.
     pub fn unblock(&mut self, client: u64, error: Option<&CommandError>) -> bool {
         let Some((peer, protocol)) = self.blocked.remove(client, &mut self.tx.observed) else {
-            return false;
+            return self.end_wait(client, error);
         };
         let mut reply = Reply::for_client(protocol);
         match error {

@@ -48,6 +48,7 @@ impl Executor {
     pub fn disconnect(&mut self, session: &mut Session) {
         self.state.reset_session(session);
         self.state.blocked.remove(session.peer.id, &mut self.state.tx.observed);
+        self.state.leave_replication(session.peer.id);
     }
 
     #[inline]
@@ -211,7 +212,8 @@ impl State {
         }
         match &self.write_refusal {
             Some(refusal) if flags.has(WRITE) => Err(refusal.clone()),
-            _ => Ok(()),
+            Some(_) => self.check_freshness(command, flags),
+            None => Ok(()),
         }
     }
 

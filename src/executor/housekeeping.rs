@@ -15,6 +15,7 @@ impl Executor {
         self.state.tick();
         self.state.stats.sample(self.state.clock);
         self.state.retry_ripening_waits();
+        self.state.tend_replicas();
         if self.state.remove_expired_keys() {
             return BUSY_PAUSE;
         }

@@ -13,6 +13,7 @@ mod peer;
 mod persistence;
 mod pubsub;
 mod replay;
+pub mod replication;
 mod script_host;
 mod scripting;
 mod session;
@@ -24,6 +25,7 @@ mod transactions;
 
 use std::sync::Arc;
 
+pub use admin::random_id;
 pub use dispatch::execute_while_busy;
 pub use peer::{Endpoints, Mail, Peer, Role};
 pub use session::{ReplyMode, Session};

@@ -81,6 +81,15 @@ struct Mailbox {
     over_soft_limit_since: Option<Instant>,
 }
 
+impl OutputLimit {
+    /// Whether `waiting` bytes are too many. `since` remembers when the soft limit was passed.
+    pub(super) fn is_passed(&self, waiting: usize, since: &mut Option<Instant>) -> bool {
+        let over = |limit: usize| limit > 0 && waiting > limit;
+        *since = over(self.soft).then(|| since.unwrap_or_else(Instant::now));
+        over(self.hard) || since.is_some_and(|since| since.elapsed().as_secs() > self.soft_seconds)
+    }
+}
+
 impl Peer {
     pub(super) fn new(id: u64, endpoints: Endpoints, now: Millis, gate: Arc<Gate>) -> Self {
         let profile = Mutex::new(Profile { last_active: now, ..Profile::default() });
@@ -102,12 +111,7 @@ impl Peer {
                 return;
             }
             let waiting = mailbox.unsent + mailbox.mail.bytes.len() + bytes.len();
-            let over = |limit: usize| limit > 0 && waiting > limit;
-            let since = &mut mailbox.over_soft_limit_since;
-            *since = over(limit.soft).then(|| since.unwrap_or_else(Instant::now));
-            if over(limit.hard)
-                || since.is_some_and(|since| since.elapsed().as_secs() > limit.soft_seconds)
-            {
+            if limit.is_passed(waiting, &mut mailbox.over_soft_limit_since) {
                 tracing::warn!(
                     client = self.id,
                     waiting,

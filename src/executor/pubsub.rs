@@ -81,6 +81,8 @@ impl Subscriptions {
 struct Held {
     frame: Vec<u8>,
     listeners: Vec<Arc<Peer>>,
+    /// The frame is the request itself, for the replication stream.
+    is_for_replicas: bool,
 }
 
 #[derive(Default)]
@@ -102,7 +104,11 @@ impl PubSub {
 
     /// Holds any other frame that must not be seen before the unit commits.
     pub fn hold_at(&mut self, place: usize, frame: Vec<u8>, listeners: Vec<Arc<Peer>>) {
-        self.held.insert(place, Held { frame, listeners });
+        self.held.insert(place, Held { frame, listeners, is_for_replicas: false });
+    }
+
+    pub fn held_for_replicas(&self) -> impl Iterator<Item = &[u8]> + Clone {
+        self.held.iter().filter(|held| held.is_for_replicas).map(|held| &held.frame[..])
     }
 
     pub fn drop_held_after(&mut self, count: usize) {
@@ -110,7 +116,7 @@ impl PubSub {
     }
 
     pub fn deliver_held(&mut self, limit: OutputLimit) {
-        for Held { mut frame, listeners } in self.held.drain(..) {
+        for Held { mut frame, listeners, .. } in self.held.drain(..) {
             for peer in listeners {
                 if let kind @ (b'*' | b'>') = &mut frame[0] {
                     *kind =
@@ -197,7 +203,11 @@ fn publish<const KIND: usize>(
     let mut hold = |parts: &[&[u8]], listeners: &Listeners| {
         let mut frame = Vec::with_capacity(channel.len() + message.len() + 96);
         crate::resp::write_request(&mut frame, parts);
-        held.push(Held { frame, listeners: listeners.values().cloned().collect() });
+        held.push(Held {
+            frame,
+            listeners: listeners.values().cloned().collect(),
+            is_for_replicas: false,
+        });
         receivers += listeners.len();
     };
     if let Some(listeners) = listeners[KIND].get(channel) {
@@ -209,6 +219,11 @@ fn publish<const KIND: usize>(
         {
             hold(&[b"pmessage", pattern, channel, message], listeners);
         }
+    }
+    if state.replication.is_feeding {
+        let mut frame = Vec::with_capacity(channel.len() + message.len() + 64);
+        crate::resp::write_request(&mut frame, &args);
+        held.push(Held { frame, listeners: Vec::new(), is_for_replicas: true });
     }
     reply.count(receivers);
     Ok(())

@@ -118,9 +118,9 @@ fn load(
 /// A replica's clients may change its scripts, which is then its own affair.
 fn record_change(state: &mut State, effect: &[&[u8]]) -> CommandResult {
     match &state.write_refusal {
-        None => state.tx.add_effect(effect),
         Some(refusal) if refusal.text().starts_with(b"READONLY") => {}
-        Some(refusal) => return Err(refusal.clone()),
+        Some(refusal) if refusal.text().starts_with(b"MISCONF") => return Err(refusal.clone()),
+        _ => state.tx.add_effect(effect),
     }
     Ok(())
 }

@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use super::Peer;
 use super::pubsub::Subscriptions;
+use super::replication::Handshake;
 use super::transactions::{Multi, Watches};
 use crate::persist::Exposure;
 use crate::resp::Reply;
@@ -29,6 +30,8 @@ pub struct Session {
     pub blocked: Option<Option<Instant>>,
     /// What the output since the last flush could reveal.
     pub exposure: Exposure,
+    /// What it has said with REPLCONF and PSYNC, on its way to being a replica.
+    pub handshake: Option<Box<Handshake>>,
     pub(super) db: usize,
     pub(super) multi: Multi,
     pub(super) watches: Watches,
@@ -45,6 +48,7 @@ impl Session {
             closing: false,
             blocked: None,
             exposure: Exposure::default(),
+            handshake: None,
             db: 0,
             multi: Multi::default(),
             watches: Watches::default(),

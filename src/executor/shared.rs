@@ -96,11 +96,15 @@ impl Shared {
             return None;
         }
         self.traffic.connections.fetch_add(1, Relaxed);
+        let peer = self.new_peer(endpoints);
+        clients.insert(peer.id, peer.clone());
+        Some(Session::new(peer, config.requirepass.is_empty()))
+    }
+
+    pub fn new_peer(&self, endpoints: Endpoints) -> Arc<Peer> {
         let id = self.last_client_id.fetch_add(1, Relaxed) + 1;
         let now = (read_clock() / 1_000_000) as i64;
-        let peer = Arc::new(Peer::new(id, endpoints, now, self.gate.clone()));
-        clients.insert(id, peer.clone());
-        Some(Session::new(peer, config.requirepass.is_empty()))
+        Arc::new(Peer::new(id, endpoints, now, self.gate.clone()))
     }
 
     pub fn busy(&self) -> Option<Busy> {

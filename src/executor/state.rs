@@ -7,6 +7,7 @@ use super::admin::Admin;
 use super::blocking::Blocked;
 use super::persistence::Persistence;
 use super::pubsub::PubSub;
+use super::replication::Replication;
 use super::stats::Stats;
 use super::{Busy, Shared};
 use crate::commands::{CommandError, CommandResult};
@@ -21,6 +22,7 @@ pub struct State {
     pub shared: Arc<Shared>,
     /// The error that every write gets for now, as on a replica or with a full disk.
     pub write_refusal: Option<CommandError>,
+    pub replication: Replication,
     pub(super) config: Config,
     pub(super) stats: Stats,
     /// The size of the Lua heap, as housekeeping last saw it.
@@ -57,6 +59,7 @@ impl State {
             catalog: Catalog::default(),
             shared,
             write_refusal: None,
+            replication: Replication::default(),
             config: config.clone(),
             stats: Stats::default(),
             lua_heap: 0,
@@ -69,6 +72,7 @@ impl State {
             is_late: false,
         };
         state.set_config(config);
+        state.take_role();
         state
     }
 
@@ -127,11 +131,20 @@ impl State {
         if self.blocked.has_ready_keys() {
             self.serve_blocked();
         }
-        if self.is_late {
-            self.is_late = false;
-            self.shared.set_busy(None);
+        if self.is_late | self.replication.has_new_role {
+            self.end_unusual_unit();
         }
         committed
+    }
+
+    #[cold]
+    fn end_unusual_unit(&mut self) {
+        if std::mem::take(&mut self.is_late) {
+            self.shared.set_busy(None);
+        }
+        if self.replication.has_new_role {
+            self.take_role();
+        }
     }
 
     /// Publishes everything that the unit did, at once, or rolls it back if the log refuses it.
@@ -143,7 +156,12 @@ impl State {
                 self.refresh_write_rules();
                 return Err(refusal);
             }
+            if self.replication.is_feeding {
+                self.feed_replicas();
+            }
             self.tx.commit(|key| self.blocked.note_change(key));
+        } else if self.pubsub.held_count() > 0 {
+            self.feed_replicas();
         }
         self.catalog.commit();
         if self.pubsub.held_count() > 0 {

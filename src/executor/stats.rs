@@ -41,6 +41,14 @@ impl Gauges {
     }
 }
 
+/// The replicas that were sent a snapshot, that resumed, and that asked to resume in vain.
+#[derive(Default)]
+pub struct SyncCounts {
+    pub full: u64,
+    pub partial: u64,
+    pub refused_partial: u64,
+}
+
 pub struct Stats {
     /// By the table's ids.
     pub commands: Vec<CommandStats>,
@@ -51,6 +59,7 @@ pub struct Stats {
     pub transactions: TransactionStats,
     pub conflicts: Conflicts,
     pub gauges: Gauges,
+    pub syncs: SyncCounts,
 }
 
 impl Default for Stats {
@@ -63,6 +72,7 @@ impl Default for Stats {
             transactions: TransactionStats::default(),
             conflicts: Conflicts::default(),
             gauges: Gauges::default(),
+            syncs: SyncCounts::default(),
         }
     }
 }

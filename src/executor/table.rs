@@ -6,7 +6,8 @@ use hashbrown::HashTable;
 
 use super::{Executor, Session, Shared, State};
 use super::{
-    admin, conflicts, connection, functions, payloads, persistence, pubsub, scripting, transactions,
+    admin, conflicts, connection, functions, payloads, persistence, pubsub, replication, scripting,
+    transactions,
 };
 use crate::commands::{self, Args, Command, CommandError, CommandResult, DataHandler, Spec};
 use crate::resp::Reply;
@@ -39,6 +40,7 @@ const FAMILIES: &[(&str, &[Row])] = &[
     ("server", admin::slowlog::COMMANDS),
     ("generic", payloads::COMMANDS),
     ("scripting", payloads::FUNCTION_COMMANDS),
+    ("server", replication::COMMANDS),
     ("server", admin::config::COMMANDS),
     ("server", admin::info::COMMANDS),
     ("server", persistence::commands::COMMANDS),

@@ -14,6 +14,7 @@ use tokio::time::Sleep;
 use super::Hub;
 use super::buffers::{self, Backlog, Input};
 use super::durability;
+use super::replication;
 use super::socket::AsyncSocket;
 use crate::commands::Args;
 use crate::executor::{Session, execute_while_busy};
@@ -74,6 +75,16 @@ impl Connection {
     pub async fn serve(mut self: Box<Self>) {
         if let Err(error) = self.converse().await {
             tracing::debug!(client = self.session.peer.id, "Connection ended: {error}");
+        } else if let Some(handshake) =
+            self.session.handshake.take().filter(|it| it.request.is_some())
+        {
+            Box::pin(replication::feed(
+                self.socket.stream(),
+                &self.hub,
+                &self.session.peer,
+                &handshake,
+            ))
+            .await;
         }
         let Self { socket, hub, mut session, .. } = *self;
         hub.shared.clients.lock().remove(&session.peer.id);

@@ -5,6 +5,7 @@ mod connection;
 mod durability;
 mod hub;
 mod listener;
+mod replication;
 mod socket;
 
 use std::io;
@@ -89,6 +90,7 @@ impl Server {
         let address = listeners.iter().find_map(Listener::address);
         runtime.spawn(keep_house(hub.clone()));
         runtime.spawn(durability::tend_data(hub.clone()));
+        runtime.spawn(replication::follow_primaries(hub.clone()));
         for listener in listeners {
             tracing::info!("Ready to accept connections on {}", listener.name());
             runtime.spawn(listener.accept_all(hub.clone()));

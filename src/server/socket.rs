@@ -21,6 +21,10 @@ impl AsyncSocket {
         SockRef::from(&self.0)
     }
 
+    pub fn stream(&self) -> &TcpStream {
+        &self.0
+    }
+
     pub async fn accept(&self) -> io::Result<(Socket, SockAddr)> {
         self.0.async_io(Interest::READABLE, || self.raw().accept()).await
     }

@@ -4,6 +4,11 @@
 mod support;
 
 mod differential;
+mod files;
 mod peer;
+mod process;
 mod recipes;
+mod replication;
+mod sentinel;
+mod sharding;
 mod streams;

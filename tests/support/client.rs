@@ -23,10 +23,14 @@ impl Read for Recorder {
 
 impl Client {
     pub fn connect(address: SocketAddr) -> Self {
-        let stream = TcpStream::connect(address).expect("connect");
+        Self::try_connect(address).expect("connect")
+    }
+
+    pub fn try_connect(address: SocketAddr) -> io::Result<Self> {
+        let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(super::PATIENCE)).unwrap();
-        Self { reader: BufReader::new(Recorder { stream, seen: Vec::new() }) }
+        Ok(Self { reader: BufReader::new(Recorder { stream, seen: Vec::new() }) })
     }
 
     pub fn stream(&self) -> &TcpStream {

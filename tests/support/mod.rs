@@ -5,6 +5,7 @@ mod client;
 pub mod dump;
 pub mod folder;
 pub mod generator;
+pub mod replication;
 mod server;
 
 use std::time::{Duration, Instant};

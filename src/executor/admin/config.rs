@@ -35,7 +35,7 @@ impl Executor {
         // Nothing below may fail.
         wanted.loglevel.apply();
         self.state.set_config(wanted);
-        self.state.refresh_write_rules();
+        self.state.settle_role();
         Ok(())
     }
 }

@@ -22,7 +22,7 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Persistence", persistence::commands::info),
     ("Stats", stats),
     ("Transactions", transactions),
-    ("Replication", replication),
+    ("Replication", State::replication_info),
     ("CPU", cpu),
     ("Modules", |_, _| {}),
     ("Commandstats", commandstats),
@@ -140,6 +140,9 @@ fn stats(state: &State, info: &mut Info) {
     info.field("pubsub_patterns", patterns);
     info.field("pubsubshard_channels", shard_channels);
     info.field("evicted_scripts", state.catalog.evicted_scripts());
+    info.field("sync_full", state.stats.syncs.full);
+    info.field("sync_partial_ok", state.stats.syncs.partial);
+    info.field("sync_partial_err", state.stats.syncs.refused_partial);
     info.field("total_error_replies", state.stats.error_replies);
 }
 
@@ -149,11 +152,6 @@ fn transactions(state: &State, info: &mut Info) {
     info.field("tx_watch_aborts", counts.watch_aborts);
     info.field("tx_queue_aborts", counts.queue_aborts);
     info.field("tx_rollbacks", counts.rollbacks);
-}
-
-fn replication(_: &State, info: &mut Info) {
-    info.field("role", "master");
-    info.field("connected_slaves", 0);
 }
 
 fn cpu(_: &State, info: &mut Info) {

@@ -10,6 +10,7 @@ mod process;
 pub mod server;
 pub mod slowlog;
 
+use std::hash::{BuildHasher, RandomState};
 use std::time::Instant;
 
 use super::table::Listed;
@@ -31,11 +32,17 @@ pub struct Admin {
     pub monitors: Monitors,
 }
 
+/// Forty hexadecimal digits from the system's randomness, so that no other server draws the same.
+pub fn random_id() -> String {
+    let digits = |_| format!("{:010x}", RandomState::new().hash_one(()) >> 24);
+    (0..4).map(digits).collect()
+}
+
 impl Default for Admin {
     fn default() -> Self {
         Self {
             started: Instant::now(),
-            run_id: std::iter::repeat_with(|| fastrand::digit(16)).take(40).collect(),
+            run_id: random_id(),
             observe_from: u64::MAX,
             slow_from: u64::MAX,
             slowlog: SlowLog::default(),

@@ -3,6 +3,7 @@
 use super::snapshots::Order;
 use crate::commands::{Args, CommandError, CommandResult, flags::*};
 use crate::executor::admin::info::Info;
+use crate::executor::replication::wait::{self, Wanted};
 use crate::executor::table::{Handler, Row};
 use crate::executor::{Session, State};
 use crate::resp::Reply;
@@ -110,14 +111,10 @@ fn waitaof(
     if replicas < 0 {
         return Err(CommandError::NOT_POSITIVE);
     }
-    match args.int(3) {
-        Err(_) => return Err(CommandError::Fixed("ERR timeout is not an integer or out of range")),
-        Ok(..0) => return Err(CommandError::Fixed("ERR timeout is negative")),
-        Ok(_) => {}
-    }
-    if replicas > 0 {
+    let deadline = wait::deadline(args[3], state.tx.now())?;
+    if state.replication.is_replica() {
         return Err(CommandError::Fixed(
-            "ERR WAITAOF cannot wait for replicas here. Use WAIT for them.",
+            "ERR WAITAOF cannot be used with replica instances. Please also note that writes to replicas are just local and are not propagated.",
         ));
     }
     let is_synced = !state.needs_new_log();
@@ -131,9 +128,9 @@ fn waitaof(
         // The reply is written now, and the gate holds it until it is true.
         Some(_) => session.exposure.needs_sync = is_synced,
     }
-    reply.array(2);
-    reply.flag(session.exposure.needs_sync);
-    reply.int(0);
+    let wanted =
+        Wanted { replicas: replicas as usize, is_synced_here: Some(session.exposure.needs_sync) };
+    state.wait_for_replicas(session, wanted, deadline, reply);
     Ok(())
 }
 

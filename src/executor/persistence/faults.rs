@@ -95,6 +95,7 @@ impl Executor {
                 return self.give_up(log, error);
             }
             log.declare_lost(&cut);
+            self.state.forget_history();
         }
         if cut.is_usable {
             log.resume();

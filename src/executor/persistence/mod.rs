@@ -56,15 +56,16 @@ impl Backoff {
 impl State {
     /// The one place that decides whether writes are taken, keys expire and effects are recorded.
     pub(super) fn refresh_write_rules(&mut self) {
-        self.write_refusal = self.disk_refusal();
-        let mode = if self.write_refusal.is_some() { ExpiryMode::Hide } else { ExpiryMode::Remove };
-        self.tx.set_expiry_mode(mode);
+        let disk_refusal = self.disk_refusal();
+        let keeps_expired = disk_refusal.is_some() || self.replication.is_replica();
+        self.write_refusal = disk_refusal.or_else(|| self.replication.write_refusal());
+        self.tx.set_expiry_mode(if keeps_expired { ExpiryMode::Hide } else { ExpiryMode::Remove });
         if !self.tx.has_changes() {
-            self.tx.record_effects(self.persistence.log.is_some());
+            self.tx.record_effects(self.persistence.log.is_some() || self.replication.is_feeding);
         }
     }
 
-    fn disk_refusal(&self) -> Option<CommandError> {
+    pub(super) fn disk_refusal(&self) -> Option<CommandError> {
         let Persistence { log, trouble, snapshots, .. } = &self.persistence;
         let needs_snapshots = log.is_none()
             && !self.config.save.is_empty()
