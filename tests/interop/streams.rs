@@ -50,7 +50,7 @@ fn episode(seed: u64) -> Vec<Request> {
         // The first `*` of any other key follows the clock.
         let is_timed =
             command.spec.name == "xadd" && !KEYS.iter().any(|key| request[1] == key.as_bytes());
-        if !block.is_some_and(waits) && !is_timed && !(is_huge && command.spec.name == "xsetid") {
+        if !(block.is_some_and(waits) || is_timed || is_huge && command.spec.name == "xsetid") {
             requests.push(request);
         }
     }
