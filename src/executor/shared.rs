@@ -69,6 +69,8 @@ pub struct Shared {
     last_client_id: AtomicU64,
     busy: watch::Sender<Option<Busy>>,
     shutdown: watch::Sender<Option<Shutdown>>,
+    /// A wish to stop once the data is saved, with the clients that want to hear if it is not.
+    pub(super) proposed_shutdown: Mutex<Option<(Shutdown, Vec<Arc<Peer>>)>>,
     hand_off_sockets: fn(),
 }
 
@@ -84,6 +86,7 @@ impl Shared {
             last_client_id: AtomicU64::new(0),
             busy: watch::Sender::new(None),
             shutdown: watch::Sender::new(None),
+            proposed_shutdown: Mutex::default(),
             hand_off_sockets,
         }
     }
@@ -125,6 +128,27 @@ impl Shared {
     pub fn request_shutdown(&self, how: Shutdown) {
         self.scripts.shut_down();
         self.shutdown.send_modify(|request| _ = request.get_or_insert(how));
+    }
+
+    /// Asks the server to stop, unless that would lose data because the last snapshot fails.
+    pub fn propose_shutdown(&self, how: Shutdown, asker: Option<Arc<Peer>>) {
+        let config = self.config.read();
+        let needs_snapshot = match how {
+            Shutdown::AsConfigured => !config.appendonly && !config.save.is_empty(),
+            _ => how == Shutdown::Save,
+        };
+        if !needs_snapshot {
+            return self.request_shutdown(how);
+        }
+        self.proposed_shutdown.lock().get_or_insert((how, Vec::new())).1.extend(asker);
+        self.gate.attention.notify_one();
+    }
+
+    /// Waits until a late script stands in the way of a proposal, and makes that a request.
+    pub async fn until_shutdown_is_held_up(&self) {
+        let proposal = || self.proposed_shutdown.lock().as_ref().map(|(how, _)| *how);
+        let _ = self.busy.subscribe().wait_for(|busy| busy.and(proposal()).is_some()).await;
+        self.request_shutdown(proposal().unwrap_or(Shutdown::AsConfigured));
     }
 
     pub fn shutdown_requested(&self) -> Option<Shutdown> {

@@ -5,8 +5,8 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
@@ -42,6 +42,8 @@ struct Core {
     has_work: Condvar,
     /// The offset that the file has room up to, or 0 to make every unit ask.
     room: AtomicU64,
+    /// Lets the executor look for a failure without waiting for a write.
+    has_failed: AtomicBool,
 }
 
 struct Queue {
@@ -77,6 +79,7 @@ impl Log {
             queue: Mutex::new(queue),
             has_work: Condvar::new(),
             room: AtomicU64::new(0),
+            has_failed: AtomicBool::new(false),
         });
         let own = core.clone();
         let thread = std::thread::Builder::new().name("log".into()).spawn(move || own.run())?;
@@ -203,7 +206,7 @@ impl Log {
 
     /// The failure that has stopped the log, if any.
     pub fn check(&self) -> io::Result<()> {
-        self.core.tail.lock().check()
+        if self.core.has_failed.load(SeqCst) { self.core.tail.lock().check() } else { Ok(()) }
     }
 
     /// Stops the log for good, because memory no longer matches it.
@@ -232,6 +235,7 @@ impl Log {
     pub fn resume(&mut self) {
         let position = self.core.gate.appended();
         self.core.tail.lock().resume(position);
+        self.core.has_failed.store(false, SeqCst);
         self.core.gate.release(position, true);
     }
 
@@ -324,6 +328,7 @@ impl Core {
         let Err(error) = outcome else { return true };
         tail.failure.get_or_insert_with(|| error.to_string());
         self.room.store(0, Relaxed);
+        self.has_failed.store(true, SeqCst);
         self.gate.attention.notify_one();
         false
     }

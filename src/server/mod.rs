@@ -115,13 +115,20 @@ impl Server {
         let _oversize = listen(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
         let server = Self::start(config)?;
         when_ready();
+        let shared = &server.hub.shared;
         signals.block_on(async {
-            tokio::select! {
-                _ = interrupt.recv() => tracing::info!("Received SIGINT; shutting down"),
-                _ = terminate.recv() => tracing::info!("Received SIGTERM; shutting down"),
-                () = server.hub.shared.until_shutdown() => tracing::info!("Shutting down as a client asked"),
+            loop {
+                let name = tokio::select! {
+                    _ = interrupt.recv() => "SIGINT",
+                    _ = terminate.recv() => "SIGTERM",
+                    () = shared.until_shutdown() => break,
+                    () = shared.until_shutdown_is_held_up() => break,
+                };
+                tracing::info!("Received {name}");
+                shared.propose_shutdown(Shutdown::AsConfigured, None);
             }
         });
+        tracing::info!("Shutting down");
         server.stop()
     }
 

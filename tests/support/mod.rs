@@ -2,6 +2,7 @@
 #![allow(dead_code, unused_imports, reason = "each test target uses its own part")]
 
 mod client;
+pub mod disk;
 pub mod dump;
 pub mod folder;
 pub mod generator;

@@ -44,11 +44,13 @@ fn shutdown(
     _: &mut Reply,
 ) -> CommandResult {
     let (mut how, mut options) = (Shutdown::AsConfigured, args.options(1));
+    let mut is_forced = false;
     while let Some(word) = options.keyword() {
         match &word[..] {
             b"SAVE" if how != Shutdown::NoSave => how = Shutdown::Save,
             b"NOSAVE" if how != Shutdown::Save => how = Shutdown::NoSave,
-            b"NOW" | b"FORCE" => {}
+            b"NOW" => {}
+            b"FORCE" => is_forced = true,
             b"ABORT" if args.len() == 2 => {
                 return Err(CommandError::Fixed("ERR No shutdown in progress."));
             }
@@ -58,8 +60,12 @@ fn shutdown(
     if let Some(busy) = shared.busy().filter(|_| how != Shutdown::NoSave) {
         return Err(busy.error());
     }
-    shared.request_shutdown(how);
-    // There is no reply: the connection ends with the server.
+    if is_forced {
+        shared.request_shutdown(how);
+    } else {
+        shared.propose_shutdown(how, Some(session.peer.clone()));
+    }
+    // Success has no reply: the connection ends with the server.
     session.blocked = Some(None);
     Ok(())
 }

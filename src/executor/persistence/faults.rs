@@ -10,7 +10,7 @@ use super::refusal;
 use crate::commands::CommandError;
 use crate::executor::replay::Loading;
 use crate::executor::{Executor, Shutdown, State};
-use crate::persist::Cut;
+use crate::persist::{Cut, Log};
 
 /// Writes resume once the log has room for the refused unit, within these bounds.
 const MIN_ROOM: usize = 4 << 10;
@@ -122,7 +122,7 @@ impl Executor {
     }
 
     /// Memory is neither what it was nor what is stored. The gate stays shut, so nobody sees it.
-    fn give_up(&mut self, log: crate::persist::Log, error: String) {
+    fn give_up(&mut self, log: Log, error: String) {
         let cause = format!("the log failed, and the data could not be loaded again: {error}");
         let persistence = &mut self.state.persistence;
         (persistence.log, persistence.fatal) = (Some(log), Some(cause.clone()));

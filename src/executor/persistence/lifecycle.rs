@@ -99,9 +99,21 @@ impl Executor {
         Ok(())
     }
 
+    /// Lets the server stop as proposed, if its last snapshot can be saved.
+    pub(super) fn consider_shutdown(&mut self) {
+        let Some((how, askers)) = self.state.shared.proposed_shutdown.lock().take() else { return };
+        if self.save_for_shutdown(how).is_ok() {
+            return self.state.shared.request_shutdown(how);
+        }
+        tracing::error!("Not stopping, as the data is not saved. SHUTDOWN NOSAVE gives it up");
+        askers
+            .iter()
+            .for_each(|peer| peer.unblock(b"-ERR Errors trying to SHUTDOWN. Check logs.\r\n"));
+    }
+
     /// Takes the snapshot that stopping in this way calls for. An error means that stopping now
     /// would lose data, or that a snapshot was asked for outright and failed.
-    pub fn save_for_shutdown(&mut self, how: Shutdown) -> Result<(), String> {
+    fn save_for_shutdown(&mut self, how: Shutdown) -> Result<(), String> {
         self.settle_log();
         if let Some(fatal) = &self.state.persistence.fatal {
             return Err(fatal.clone());

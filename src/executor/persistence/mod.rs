@@ -122,6 +122,7 @@ impl Executor {
     /// Does one short step for the log and snapshots, and says how long to pause before the next.
     pub fn tend_data(&mut self) -> Duration {
         self.tend_log();
+        self.consider_shutdown();
         self.start_due_snapshot();
         self.advance_snapshot().unwrap_or(IDLE_PAUSE)
     }

@@ -1,0 +1,235 @@
+//! A disk in memory that keeps what is written apart from what is synced.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fastrand::Rng;
+use parking_lot::Mutex;
+use tidelock::persist::{Access, Disk, DiskFile};
+
+const SECTOR: usize = 512;
+
+/// Files by name.
+pub type Image = BTreeMap<String, Vec<u8>>;
+
+/// Is shown the disk before each change, with the change's name, and may make it fail.
+pub type Observer = Box<dyn FnMut(&Platters, &str) -> io::Result<()> + Send>;
+
+#[derive(Default)]
+struct Inode {
+    written: Vec<u8>,
+    synced: Vec<u8>,
+    dirty: BTreeSet<usize>,
+}
+
+/// Takes a name away, gives one to an inode, or both at once.
+type NameChange = (Option<String>, Option<(String, usize)>);
+
+#[derive(Default)]
+pub struct Platters {
+    inodes: Vec<Inode>,
+    synced_names: BTreeMap<String, usize>,
+    name_changes: Vec<NameChange>,
+}
+
+impl Inode {
+    /// The file with this size, and with those of its dirty sectors that `reaches` picks.
+    fn on_disk(&self, size: usize, mut reaches: impl FnMut() -> bool) -> Vec<u8> {
+        let (mut bytes, mut written) = (self.synced.clone(), self.written.clone());
+        bytes.resize(size, 0);
+        written.resize(size, 0);
+        for sector in self.dirty.iter().filter(|_| reaches()) {
+            let range = (sector * SECTOR).min(size)..((sector + 1) * SECTOR).min(size);
+            bytes[range.clone()].copy_from_slice(&written[range]);
+        }
+        bytes
+    }
+
+    fn touch(&mut self, from: usize, to: usize) {
+        self.dirty.extend(from.min(to) / SECTOR..from.max(to).div_ceil(SECTOR));
+    }
+}
+
+impl Platters {
+    fn names(&self, mut reaches: impl FnMut() -> bool) -> BTreeMap<String, usize> {
+        let mut names = self.synced_names.clone();
+        for (gone, added) in self.name_changes.iter().filter(|_| reaches()) {
+            gone.iter().for_each(|name| _ = names.remove(name));
+            names.extend(added.clone());
+        }
+        names
+    }
+
+    /// What power loss leaves, if each unsynced change reaches the disk with this chance.
+    pub fn after_power_loss(&self, chance: f64, rng: &mut Rng) -> Image {
+        let mut reaches = || rng.f64() < chance;
+        let names = self.names(&mut reaches);
+        let file = |(name, inode): (String, usize)| {
+            let inode = &self.inodes[inode];
+            let size = if reaches() { inode.written.len() } else { inode.synced.len() };
+            (name, inode.on_disk(size, &mut reaches))
+        };
+        names.into_iter().map(file).collect()
+    }
+
+    fn find(&self, name: &str) -> io::Result<usize> {
+        self.names(|| true).get(name).copied().ok_or(io::ErrorKind::NotFound.into())
+    }
+}
+
+#[derive(Clone, Default)]
+pub struct SimulatedDisk(Arc<Mutex<(Platters, Option<Observer>)>>);
+
+impl SimulatedDisk {
+    pub fn holding(image: &Image) -> Self {
+        let mut platters = Platters::default();
+        for (name, bytes) in image {
+            platters.synced_names.insert(name.clone(), platters.inodes.len());
+            let (written, synced) = (bytes.clone(), bytes.clone());
+            platters.inodes.push(Inode { written, synced, dirty: BTreeSet::new() });
+        }
+        Self(Arc::new(Mutex::new((platters, None))))
+    }
+
+    pub fn observe(
+        &self,
+        observer: impl FnMut(&Platters, &str) -> io::Result<()> + Send + 'static,
+    ) {
+        self.0.lock().1 = Some(Box::new(observer));
+    }
+
+    pub fn after_power_loss(&self, chance: f64, rng: &mut Rng) -> Image {
+        self.0.lock().0.after_power_loss(chance, rng)
+    }
+
+    /// `change` is told whether it is to fail.
+    fn change<T>(
+        &self,
+        what: &str,
+        change: impl FnOnce(&mut Platters, io::Result<()>) -> io::Result<T>,
+    ) -> io::Result<T> {
+        if what.starts_with("sync") && self.0.lock().1.is_some() {
+            // A reply that does not wait for this sync gets time to overtake it.
+            std::thread::sleep(Duration::from_micros(500));
+        }
+        let (platters, observer) = &mut *self.0.lock();
+        let verdict = observer.as_mut().map_or(Ok(()), |observer| observer(platters, what));
+        change(platters, verdict)
+    }
+
+    fn file(&self, inode: usize, name: &str) -> Arc<dyn DiskFile> {
+        Arc::new(SimulatedFile { disk: self.clone(), inode, name: name.into() })
+    }
+}
+
+impl Disk for SimulatedDisk {
+    fn lock(&self, _: Access) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn unlock(&self) {}
+
+    fn list(&self) -> io::Result<Vec<String>> {
+        Ok(self.0.lock().0.names(|| true).into_keys().collect())
+    }
+
+    fn open(&self, name: &str, _: Access) -> io::Result<Arc<dyn DiskFile>> {
+        let inode = self.0.lock().0.find(name)?;
+        Ok(self.file(inode, name))
+    }
+
+    fn create(&self, name: &str) -> io::Result<Arc<dyn DiskFile>> {
+        self.change(&format!("create {name}"), |platters, verdict| {
+            verdict?;
+            let inode = platters.inodes.len();
+            platters.inodes.push(Inode::default());
+            platters.name_changes.push((Some(name.into()), None));
+            platters.name_changes.push((None, Some((name.into(), inode))));
+            Ok(self.file(inode, name))
+        })
+    }
+
+    fn rename(&self, name: &str, to: &str) -> io::Result<()> {
+        self.change(&format!("rename {name}"), |platters, verdict| {
+            let inode = verdict.and(platters.find(name))?;
+            platters.name_changes.push((Some(name.into()), Some((to.into(), inode))));
+            Ok(())
+        })
+    }
+
+    fn remove(&self, name: &str) -> io::Result<()> {
+        self.change(&format!("remove {name}"), |platters, verdict| {
+            verdict.and(platters.find(name))?;
+            platters.name_changes.push((Some(name.into()), None));
+            Ok(())
+        })
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.change("sync the folder", |platters, verdict| {
+            verdict?;
+            platters.synced_names = platters.names(|| true);
+            platters.name_changes.clear();
+            Ok(())
+        })
+    }
+}
+
+struct SimulatedFile {
+    disk: SimulatedDisk,
+    inode: usize,
+    name: String,
+}
+
+impl SimulatedFile {
+    fn change(&self, what: &str, change: impl FnOnce(&mut Inode, bool)) -> io::Result<()> {
+        self.disk.change(&format!("{what} {}", self.name), |platters, verdict| {
+            change(&mut platters.inodes[self.inode], verdict.is_ok());
+            verdict
+        })
+    }
+}
+
+impl DiskFile for SimulatedFile {
+    fn size(&self) -> io::Result<u64> {
+        Ok(self.disk.0.lock().0.inodes[self.inode].written.len() as u64)
+    }
+
+    fn read(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        let disk = self.disk.0.lock();
+        let mut rest = disk.0.inodes[self.inode].written.get(offset as usize..).unwrap_or_default();
+        io::Read::read(&mut rest, buffer)
+    }
+
+    /// One that fails writes the first half.
+    fn write(&self, bytes: &[u8], offset: u64) -> io::Result<()> {
+        self.change("write", |inode, works| {
+            let bytes = if works { bytes } else { &bytes[..bytes.len() / 2] };
+            let (start, end) = (offset as usize, offset as usize + bytes.len());
+            inode.written.resize(inode.written.len().max(end), 0);
+            inode.written[start..end].copy_from_slice(bytes);
+            inode.touch(start, end);
+        })
+    }
+
+    fn resize(&self, size: u64) -> io::Result<()> {
+        self.change("resize", |inode, works| {
+            if works {
+                inode.touch(inode.written.len(), size as usize);
+                inode.written.resize(size as usize, 0);
+            }
+        })
+    }
+
+    /// As on Linux, one that fails leaves its pages readable, and a later one passes them over.
+    fn sync(&self) -> io::Result<()> {
+        self.change("sync", |inode, works| {
+            if works {
+                inode.synced = inode.on_disk(inode.written.len(), || true);
+            }
+            inode.dirty.clear();
+        })
+    }
+}
