@@ -43,7 +43,8 @@ impl Config {
         for line in lines() {
             let name = directive_name(line).and_then(Setting::find).map(Setting::name);
             let is_it = |setting: &&Setting| Some(setting.name()) == name;
-            if !changed.iter().any(is_it) {
+            // The path of an `include` may count from the old `dir`.
+            if !changed.iter().any(is_it) || includes && name == Some("dir") {
                 new.extend(line);
             } else if let Some(at) = unwritten.iter().position(is_it).filter(|_| !includes) {
                 new.extend(self.directive(unwritten.remove(at), includes, end).bytes());
