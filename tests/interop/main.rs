@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod clients;
 mod differential;
 mod files;
 mod peer;
@@ -12,3 +13,4 @@ mod replication;
 mod sentinel;
 mod sharding;
 mod streams;
+mod tools;
