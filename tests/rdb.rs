@@ -48,10 +48,11 @@ fn sealed(body: &[u8]) -> Vec<u8> {
     [&summed[..], &checksum.to_le_bytes()].concat()
 }
 
+/// A file as Redis writes it, with one function library.
 fn file_of(records: &[u8]) -> Vec<u8> {
-    let (mut file, mut checksum) = (Vec::new(), Checksum::default());
-    Preamble::start(&mut file).function(LIBRARY.as_bytes());
-    file.extend(records);
+    let library = payload::of_functions([LIBRARY]);
+    let mut file = [b"REDIS0011", &library[..library.len() - 10], records].concat();
+    let mut checksum = Checksum::default();
     checksum.update(&file);
     file.extend(checksum.trailer());
     file

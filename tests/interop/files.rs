@@ -15,6 +15,17 @@ use crate::support::{Client, Expect, TestServer, wait_until};
 
 pub const SOURCES: [&str; 4] = ["redis-6.2", "redis-7.2", "redis", "valkey"];
 
+/// Writes that only Redis 8 can repeat.
+pub const NEWEST: &[&str] =
+    &["XNACK", "XCFGSET", "XIDMPRECORD", "IDMP", "IDMPAUTO", "DIFF", "DIFF1", "ANDOR", "ONE"];
+
+/// Redis 7.2 and later servers refuse each other's encoding of a 16,378-byte value in a stream.
+pub fn fit_for(peer: &str, source: &mut Client) {
+    if peer == "redis-7.2" {
+        source.run("DEL stream:long").assert_is("1");
+    }
+}
+
 /// The data as every version can tell it. Redis 6.2 has no PEXPIRETIME, and XINFO keeps growing.
 pub fn plain_data(client: &mut Client) -> Vec<String> {
     dump(DATABASES, Order::Sorted, |args| match args {
@@ -49,7 +60,7 @@ pub fn assert_same_data(ours: &mut Client, theirs: &mut Client, peer: &str) {
 
 /// Gives whether the server has functions.
 pub fn fill(client: &mut Client, seed: u64) -> bool {
-    write_at_random(client, seed, 400);
+    write_at_random_without(NEWEST, client, seed, 400);
     write_every_encoding(client);
     !matches!(client.call(&["FUNCTION", "LOAD", LIBRARY]), Frame::Error(_))
 }
@@ -113,7 +124,9 @@ fn append_only_files_from_any_version_are_loaded_whole() {
             let time = if preamble == "yes" { std::time::SystemTime::now() } else { saved };
             fs::File::open(dir.join("dump.rdb")).unwrap().set_modified(time).unwrap();
         });
-        assert_same_data(&mut server.as_ref().unwrap().connect(), &mut theirs, peer);
+        // Redis does not log everything, so the judge is what it makes of the same files.
+        let restarted = PeerServer::start_in(source.crash(), peer, &flags);
+        assert_same_data(&mut server.as_ref().unwrap().connect(), &mut restarted.connect(), peer);
     }
 }
 
@@ -140,11 +153,12 @@ fn the_real_servers_load_what_redis_cli_fetches_from_us() {
     fill(&mut ours, 4);
     ours.call(&["SCRIPT", "LOAD", "return 1"]);
     for (peer, option) in [
-        ("redis-7.2", "--rdb"),
         ("redis", "--rdb"),
         ("valkey", "--rdb"),
+        ("redis-7.2", "--rdb"),
         ("redis", "--functions-rdb"),
     ] {
+        fit_for(peer, &mut ours);
         let dir = TempDir::new().unwrap();
         let mut fetch = Command::new(program(peer, "redis-cli"));
         fetch
@@ -189,6 +203,7 @@ fn payloads_go_both_ways() {
         copy(&mut theirs, &mut ours);
         assert_same(&expected, &plain_data(&mut ours), peer);
         if peer != "redis-6.2" {
+            fit_for(peer, &mut ours);
             copy(&mut ours, &mut theirs);
             assert_same(&expected, &plain_data(&mut theirs), peer);
         }

@@ -1,6 +1,6 @@
 //! Moving in by following a real server, and out by letting one follow.
 
-use crate::files::{SOURCES, assert_same_data, fill};
+use crate::files::{NEWEST, SOURCES, assert_same_data, fill, fit_for};
 use crate::peer::PeerServer;
 use crate::support::replication::*;
 use crate::support::{Expect, TestServer};
@@ -17,19 +17,21 @@ fn we_follow_any_version_with_or_without_its_disk() {
         theirs.run("AUTH word").assert_ok();
         let has_functions = fill(&mut theirs, 6);
         point_at(&mut ours, source.address);
-        write_at_random(&mut theirs, 7, 300);
         wait_for_field(&mut ours, "master_link_status", "up");
-        theirs.run("CLIENT KILL TYPE replica").assert_is("1");
+        // Redis does not send everything, so the judge is a replica of its own kind.
+        let judge = PeerServer::start(peer, &["--masterauth", "word"]);
+        follow(&mut judge.connect(), source.address);
+        ours.run("CLIENT KILL TYPE master").assert_is("1");
         write_at_random(&mut theirs, 8, 1500);
         theirs.call(&["SCRIPT", "LOAD", "return 1"]);
         // Redis 6.2 can be made to send the script, not its effects.
         theirs.run("DEBUG LUA-ALWAYS-REPLICATE-COMMANDS 0");
         theirs.call(&["EVAL", "redis.call('INCR', 'a') return redis.call('INCR', 'b')", "0"]);
         theirs.run("PUBLISH news x");
-        theirs.run("WAIT 1 30000").assert_is("1");
-        assert_same_data(&mut ours, &mut theirs, peer);
+        theirs.run("WAIT 2 30000").assert_is("2");
+        assert_same_data(&mut ours, &mut judge.connect(), peer);
         assert_eq!(ours.run("FCALL_RO answer 0") != ours.run("FCALL_RO missing 0"), has_functions);
-        assert_eq!([theirs.info("sync_full"), theirs.info("sync_partial_ok")], ["1", "1"]);
+        assert_eq!([theirs.info("sync_full"), theirs.info("sync_partial_ok")], ["2", "1"]);
     }
 }
 
@@ -39,14 +41,16 @@ fn the_real_servers_follow_us() {
         let (server, target) = (TestServer::start_durable(&[]), PeerServer::start(peer, &[]));
         let (mut ours, mut theirs) = (server.connect(), target.connect());
         fill(&mut ours, 9);
+        fit_for(peer, &mut ours);
         point_at(&mut theirs, server.address);
-        write_at_random(&mut ours, 10, 300);
+        write_at_random_without(NEWEST, &mut ours, 10, 300);
         catch_up(&mut theirs, &mut ours);
         ours.run("CLIENT KILL TYPE replica").assert_is("1");
-        write_at_random(&mut ours, 11, 1500);
+        write_at_random_without(if peer == "redis" { &[] } else { NEWEST }, &mut ours, 11, 1500);
         let script = ours.call(&["SCRIPT", "LOAD", "return 7"]).text();
         ours.run("WAIT 1 30000").assert_is("1");
-        assert_eq!(theirs.info("unexpected_error_replies"), "0", "{peer}");
+        let errors = theirs.run("INFO commandstats errorstats").text();
+        assert_eq!(theirs.info("unexpected_error_replies"), "0", "{peer}: {errors}");
         assert_same_data(&mut ours, &mut theirs, peer);
         assert_eq!([ours.info("sync_full"), ours.info("sync_partial_ok")], ["1", "1"]);
         theirs.run("REPLICAOF NO ONE").assert_ok();

@@ -55,6 +55,11 @@ pub fn assert_in_step(replica: &mut Client, primary: &mut Client) {
 /// Random writes of every kind, alone and in transactions, in several databases. No key that they
 /// leave expires during a test.
 pub fn write_at_random(client: &mut Client, seed: u64, units: usize) {
+    write_at_random_without(&[], client, seed, units);
+}
+
+/// Leaves out the commands that have any of these words.
+pub fn write_at_random_without(words: &[&str], client: &mut Client, seed: u64, units: usize) {
     let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_millis() as i64;
     let mut generator = Generator::new(seed, now);
     (generator.shortest_life, generator.mistake_odds) = (3_600_000, 0);
@@ -74,7 +79,12 @@ pub fn write_at_random(client: &mut Client, seed: u64, units: usize) {
                 client.run(&format!("SELECT {}", generator.rng.usize(..DATABASES)));
             }
             let command = *generator.rng.choice(&commands).unwrap();
-            client.call(&generator.request(command));
+            let request = generator.request(command);
+            let has =
+                |word: &&str| request.iter().any(|arg| arg.eq_ignore_ascii_case(word.as_bytes()));
+            if !words.iter().any(has) {
+                client.call(&request);
+            }
         }
         if count > 1 {
             client.run("EXEC");
