@@ -13,6 +13,9 @@ use super::{Client, Expect, wait_until};
 pub const LIBRARY: &str =
     "#!lua name=shop\nredis.register_function('answer', function() return 42 end)";
 
+/// On members whose scores differ, these give what the layout of the set happens to.
+const UNSPECIFIED: [&str; 2] = ["ZREMRANGEBYLEX", "BYLEX"];
+
 /// Makes `replica` follow the server at `primary`, without waiting.
 #[track_caller]
 pub fn point_at(replica: &mut Client, primary: SocketAddr) {
@@ -82,7 +85,7 @@ pub fn write_at_random_without(words: &[&str], client: &mut Client, seed: u64, u
             let request = generator.request(command);
             let has =
                 |word: &&str| request.iter().any(|arg| arg.eq_ignore_ascii_case(word.as_bytes()));
-            if !words.iter().any(has) {
+            if !words.iter().chain(&UNSPECIFIED).any(has) {
                 client.call(&request);
             }
         }
