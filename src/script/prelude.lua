@@ -6,6 +6,8 @@
 -- A wrapper hands anything unusual to a builtin with a tail call, so that an error names the
 -- script's line and not one of these.
 
+-- luacheck: std luajit, max line length 100
+
 local native = ...
 local base = native.base
 
@@ -137,10 +139,14 @@ end
 local HELPERS = '\128'
 local helpers = { select = select }
 
+local function is_number(value)
+  return type(value) == 'number' and value == value
+end
+
 -- Twins of native functions, for use in loops: a trace can inline these.
 function helpers.max(...)
   local a, b = ...
-  if select('#', ...) == 2 and type(a) == 'number' and type(b) == 'number' and b == b and a == a then
+  if select('#', ...) == 2 and is_number(a) and is_number(b) then
     return a == b and a or builtin.max(a, b)
   end
   return exact.max(...)
@@ -148,7 +154,7 @@ end
 
 function helpers.min(...)
   local a, b = ...
-  if select('#', ...) == 2 and type(a) == 'number' and type(b) == 'number' and b == b and a == a then
+  if select('#', ...) == 2 and is_number(a) and is_number(b) then
     return a == b and a or builtin.min(a, b)
   end
   return exact.min(...)
@@ -261,7 +267,8 @@ local function strict(globals)
 end
 
 local function environment_showing(globals)
-  return setmetatable({ [HELPERS] = helpers }, { __index = globals, __newindex = STRICT.__newindex })
+  local rules = { __index = globals, __newindex = STRICT.__newindex }
+  return setmetatable({ [HELPERS] = helpers }, rules)
 end
 
 local function plain_globals(redis, inputs)
