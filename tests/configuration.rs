@@ -94,7 +94,7 @@ fn a_file_is_read_as_people_save_it_and_flags_win() {
     let home = folder_with(&[
         ("main.conf", &main.replace('\n', "\r\n")),
         ("extra-1.conf", "databases 2\nslowlog-max-len 4"),
-        ("extra-2.conf", "databases 3"),
+        ("extra-2.conf", "# Old line ends.\rdatabases 3\r"),
     ]);
     let flags = ["--timeout", "600", "--save", "30", "7", "--maxclients=50", "--hz 20"];
     let server = Daemon::start(home, &flags);

@@ -66,7 +66,7 @@ impl Loader {
     fn include(&mut self, path: &Path) -> Result<(), ConfigError> {
         let text = read(path)?;
         let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(&text);
-        for (number, line) in (1..).zip(text.split(|&byte| byte == b'\n')) {
+        for (number, line) in (1..).zip(lines(text)) {
             let Some(name) = directive_name(line) else { continue };
             let result = match words::split(line) {
                 Some(words) => self.apply(&words[0], &words[1..]),
@@ -122,6 +122,11 @@ impl Loader {
 
 fn absolute(path: PathBuf) -> PathBuf {
     path::absolute(&path).unwrap_or(path)
+}
+
+/// Each line with its end, which is LF, CRLF or CR.
+pub(super) fn lines(text: &[u8]) -> impl Iterator<Item = &[u8]> {
+    text.chunk_by(|&byte, &next| byte != b'\n' && (byte != b'\r' || next == b'\n'))
 }
 
 /// The first word of a line that is neither blank nor a comment.

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, fchown};
 use std::path::Path;
 
-use super::file::{BYTE_ORDER_MARK, directive_name, read};
+use super::file::{BYTE_ORDER_MARK, directive_name, lines, read};
 use super::{Config, ConfigError, Loader, Setting};
 use crate::resp::words;
 
@@ -34,13 +34,13 @@ impl Config {
     fn edit(&self, old: &[u8], changed: Vec<&Setting>) -> Vec<u8> {
         let body = old.strip_prefix(BYTE_ORDER_MARK).unwrap_or(old);
         let mut new = old[..old.len() - body.len()].to_vec();
-        let lines = || body.split_inclusive(|&byte| byte == b'\n');
-        let end = if lines().any(|line| line.ends_with(b"\r\n")) { "\r\n" } else { "\n" };
+        let end = if lines(body).any(|line| line.ends_with(b"\r\n")) { "\r\n" } else { "\n" };
         // An included file may set anything, so then the new lines go last, where they win.
-        let includes =
-            lines().filter_map(directive_name).any(|name| name.eq_ignore_ascii_case(b"include"));
+        let includes = lines(body)
+            .filter_map(directive_name)
+            .any(|name| name.eq_ignore_ascii_case(b"include"));
         let mut unwritten = changed.clone();
-        for line in lines() {
+        for line in lines(body) {
             let name = directive_name(line).and_then(Setting::find).map(Setting::name);
             let is_it = |setting: &&Setting| Some(setting.name()) == name;
             // The path of an `include` may count from the old `dir`.
