@@ -283,3 +283,31 @@ fn the_folder_is_locked_and_private() {
         assert!(output.contains("in use by another server"), "{output}");
     }
 }
+
+#[test]
+fn the_fixture_of_format_1_opens() {
+    let fixture = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/format-1");
+    let copy = |dir: &std::path::Path| {
+        let files = contents(fixture.as_ref());
+        files.iter().for_each(|(name, bytes)| fs::write(dir.join(name), bytes).unwrap());
+    };
+    let server = TestServer::try_start(&[], copy).unwrap();
+    let mut client = server.connect();
+    for (line, expected) in [
+        ("DBSIZE", "7"),
+        ("GET plain", r#""texts""#),
+        ("PEXPIRETIME timed", "99999999999999"),
+        ("HMGET account balance owner", r#"["70", "ann"]"#),
+        ("LRANGE jobs 0 -1", r#"["b", "c"]"#),
+        ("SMEMBERS tags", r#"["x"]"#),
+        ("ZRANGE board 1 -1 WITHSCORES", r#"["two", "2.5", "three", "3"]"#),
+        ("XLEN events", "2"),
+        ("XGROUP DESTROY events workers", "1"),
+        ("SELECT 2", "OK"),
+        ("GET elsewhere", r#""\x00\xff""#),
+    ] {
+        client.run(line).assert_is(expected);
+    }
+    client.run("FCALL seven 0").assert_is("7");
+    client.run("EVALSHA 1fa00e76656cc152ad327c13fe365858fd7be306 0").assert_is("42");
+}

@@ -151,6 +151,16 @@ fn redis_s_dump_stays_untouched_and_is_not_loaded_twice() {
 }
 
 #[test]
+fn redis_s_dump_can_be_taken_away_as_soon_as_the_server_is_up() {
+    for appendonly in ["yes", "no"] {
+        let put = |dir: &Path| fs::write(dir.join("dump.rdb"), redis_dump(b'1')).unwrap();
+        let server = TestServer::try_start(&["--appendonly", appendonly], put).unwrap();
+        fs::remove_file(server.dir().join("dump.rdb")).unwrap();
+        server.crash_and_restart().connect().run("INCR old").assert_is("2");
+    }
+}
+
+#[test]
 fn redis_s_append_only_file_is_loaded_once() {
     let write = |dir: &Path, count| {
         let commands = "*2\r\n$4\r\nINCR\r\n$3\r\nold\r\n".repeat(count);

@@ -36,7 +36,7 @@ pub struct Recovered {
     pub units: u64,
     /// The log file that has not ended.
     pub open_log: Option<(u64, Scanned)>,
-    /// The data came from Redis's append-only files, so no log can follow without a snapshot.
+    /// The data came from Redis's files, which their owner must be free to take away.
     pub needs_snapshot: bool,
 }
 
@@ -65,7 +65,9 @@ impl Folder {
         } else {
             self.move_in(config, target)?
         };
-        let recovered = imported.map_or_else(|| self.load(target, None), Ok)?;
+        let mut recovered = imported.map_or_else(|| self.load(target, None), Ok)?;
+        let base = self.manifest.current.snapshot.as_ref();
+        recovered.needs_snapshot |= base.is_some_and(|base| self.is_original(base.fingerprint));
         let usual = self.stamp(&config.dbfilename)?;
         let is_taken = usual.is_some_and(|usual| self.is_original(usual.fingerprint));
         self.snapshot_name =

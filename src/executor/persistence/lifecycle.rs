@@ -46,7 +46,9 @@ impl Executor {
         self.state.set_config(config);
         match file {
             Some(file) => Ok(self.state.start_log(file)?),
-            None if self.state.config.appendonly => Ok(self.save_now(true)?),
+            None if writes && recovered.needs_snapshot => {
+                Ok(self.save_now(self.state.config.appendonly)?)
+            }
             None => Ok(()),
         }
     }
