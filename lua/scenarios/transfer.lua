@@ -20,17 +20,24 @@ return {
     return { key('account', from), key('account', to) }, { math.random(100) }
   end,
 
+  tally = function(moved, keys, args)
+    count(keys[1], -moved * args[1])
+    count(keys[2], moved * args[1])
+  end,
+
+  -- Each balance must be what its transfers add up to, so the total is unchanged too.
   invariant = function(run)
     local balances = redis.batch(accounts(run), function(n)
       return 'GET', key('account', n)
     end)
+    local wrong, drift = 0, 0
     for n, balance in ipairs(balances) do
-      if tonumber(balance) < 0 then
-        return false, string.format('account %d is overdrawn', n)
+      local off_by = math.abs(balance - OPENING_BALANCE - run.counts[key('account', n)])
+      if off_by > 0 or tonumber(balance) < 0 then
+        wrong, drift = wrong + 1, drift + off_by
       end
     end
-    local extra = sum(balances) - accounts(run) * OPENING_BALANCE
-    local fate = extra > 0 and 'appeared from nowhere' or 'vanished'
-    return extra == 0, string.format('%d points %s', math.abs(extra), fate)
+    return wrong == 0,
+      string.format('%d of %d balances were wrong, by %d points in all', wrong, #balances, drift)
   end,
 }

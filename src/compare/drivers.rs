@@ -54,19 +54,19 @@ impl Strategy {
     }
 }
 
-struct ScriptDriver {
-    text: Vec<u8>,
+struct ScriptDriver<'a> {
+    script: &'a Source,
+    fenced: bool,
     sha: Vec<u8>,
     encoded: Vec<u8>,
 }
 
-impl ScriptDriver {
-    fn new(script: &Source, fenced: bool, server: &mut Connection) -> Result<Self> {
-        let text = if fenced { fence::guarded(script) } else { script.text.clone() };
-        let sha = server.demand(&[&b"SCRIPT"[..], b"LOAD", &text])?;
-        let sha =
-            sha.as_bytes().ok_or_else(|| server.fault("gave no SHA for the script"))?.to_vec();
-        Ok(Self { text, sha, encoded: Vec::new() })
+impl<'a> ScriptDriver<'a> {
+    fn new(script: &'a Source, fenced: bool, server: &mut Connection) -> Result<Self> {
+        let text = if fenced { &fence::guarded(script) } else { &script.text };
+        let sha = server.demand(&[&b"SCRIPT"[..], b"LOAD", text])?;
+        let sha = sha.as_bytes().ok_or_else(|| server.fault("gave no SHA for the script"))?;
+        Ok(Self { script, fenced, sha: sha.to_vec(), encoded: Vec::new() })
     }
 
     fn evaluate(&mut self, server: &mut Connection, request: &Request) -> Result<Frame> {
@@ -84,14 +84,16 @@ impl ScriptDriver {
     }
 }
 
-impl Driver for ScriptDriver {
+impl Driver for ScriptDriver<'_> {
     fn attempt(&mut self, server: &mut Connection, request: &Request) -> Result<Option<Frame>> {
         let mut reply = self.evaluate(server, request)?;
         if matches!(&reply, Frame::Error(text) if text.starts_with(b"NOSCRIPT")) {
-            server.demand(&[&b"SCRIPT"[..], b"LOAD", &self.text])?;
+            *self = Self::new(self.script, self.fenced, server)?;
             reply = self.evaluate(server, request)?;
         }
-        fence::check_guard(&reply)?;
+        if self.fenced {
+            fence::check_guard(&mut reply, self.script)?;
+        }
         Ok(Some(reply))
     }
 }

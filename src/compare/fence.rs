@@ -137,11 +137,17 @@ pub fn guarded(script: &Source) -> Vec<u8> {
     source::with_prelude(&script.text, &guard)
 }
 
-/// Turns the error that [`guarded`] raises on the server into ours.
-pub fn check_guard(reply: &Frame) -> Result<()> {
+/// Turns a refusal by the guard into our error, and takes the guard's line out of any other error.
+pub fn check_guard(reply: &mut Frame, script: &Source) -> Result<()> {
     let Frame::Error(text) = reply else { return Ok(()) };
-    match printable(text).split_once(GUARD_REFUSAL) {
-        Some((_, call)) => Err(undeclared(call.rsplit_once(';').map_or(call, |(call, _)| call))),
-        None => Ok(()),
-    }
+    let guard_line = format!(", on @user_script:{}.", 1 + u8::from(script.text.starts_with(b"#!")));
+    text.truncate(text.strip_suffix(guard_line.as_bytes()).unwrap_or(text).len());
+    let text = printable(text);
+    let Some((_, call)) = text.split_once(GUARD_REFUSAL) else { return Ok(()) };
+    Err(match call.rsplit_once(';').map_or(call, |(call, _)| call) {
+        call if call.contains(' ') => undeclared(call),
+        name => Error::Scenario(format!(
+            "the script calls {name}, which cannot be held to its KEYS. {WHY}"
+        )),
+    })
 }

@@ -9,6 +9,7 @@ use super::error::{Error, Result};
 use super::source::{self, Source};
 use super::stage::Request;
 use super::watchdog::Task;
+use super::wording::printable;
 use crate::resp::number::spell_int;
 use crate::resp::{Frame, Reply};
 use crate::script::{Host, Limits, Script, Vm};
@@ -36,8 +37,12 @@ impl LocalScript {
         let prelude = if seeded { "math.randomseed(table.remove(ARGV));" } else { "" };
         let mut vm = Vm::new();
         let script = vm.compile(&source::with_prelude(&source.text, prelude));
-        let script = script
-            .map_err(|error| Error::Scenario(source.relocate(error.to_string().as_bytes())))?;
+        let script = script.map_err(|error| {
+            Error::Scenario(match &error.syntax {
+                Some((line, problem)) => format!("{}: {}", source.place(*line), printable(problem)),
+                None => printable(error.to_string()),
+            })
+        })?;
         Ok(Self { script, vm, seeded, output: Reply::default(), line: None })
     }
 

@@ -41,7 +41,13 @@ impl Source {
 
     /// An error from the script, with its line numbers turned into places in the user's file.
     pub fn relocate(&self, error: &[u8]) -> String {
-        let error = printable(error);
+        let mut error = printable(error);
+        // Errors end in " script: SHA, on @user_script:LINE.", and the SHA tells the reader nothing.
+        let sha = error.rfind(" script: ").map(|start| start..start + " script: ".len() + 40);
+        let is_sha = |text: &str| text.bytes().rev().take(40).all(|byte| byte.is_ascii_hexdigit());
+        if let Some(sha) = sha.filter(|sha| error.get(sha.clone()).is_some_and(is_sha)) {
+            error.replace_range(sha, "");
+        }
         let mut pieces = error.split("user_script:");
         let mut relocated = pieces.next().unwrap_or_default().to_owned();
         for piece in pieces {

@@ -89,14 +89,11 @@ impl Stage {
         let host = prepare(&lua, prefix, seed).map_err(failure)?;
         let chunk =
             lua.load(text).set_name(format!("@{file}")).set_mode(mlua::chunk::ChunkMode::Text);
+        let mentions = |word: &str| memchr::memmem::find(text, word.as_bytes()).is_some();
+        let is_a_bare_script = || mentions("KEYS") && !mentions("invariant");
         let fields = match Task::Load.run(|| chunk.call(())) {
             Ok(Value::Table(fields)) => fields,
-            Err(error)
-                if !text.windows(5).any(|word| word == b"KEYS[")
-                    || text.windows(9).any(|word| word == b"invariant") =>
-            {
-                return Err(failure(error));
-            }
+            Err(error) if !is_a_bare_script() => return Err(failure(error)),
             _ => {
                 return Err(Error::Scenario(
                     "a scenario returns a table with `request`, `invariant` and a script. To measure \

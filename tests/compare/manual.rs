@@ -29,7 +29,9 @@ pub fn run_commands(
                 (("lua", text), Some((_, name))) => {
                     fs::write(folder.path().join(name), text).unwrap()
                 }
-                (("sh", text), _) => lines.extend(text.lines().map(String::from)),
+                (("sh", text), _) => lines.extend(
+                    text.lines().map(|line| line.replace("cargo run --release --", "tidelock")),
+                ),
                 _ => {}
             }
         }

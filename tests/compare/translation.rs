@@ -43,7 +43,7 @@ fn a_branch_that_the_trial_misses_takes_back_the_earlier_figures() {
             "local replies = {{ redis.call('INCR', KEYS[1]) }}\nif ARGV[1] == '4' then {rare} end"
         );
         let outcome = quick(&scenario(&script, ""), &["--clients", "1,2"]);
-        assert_skips_watch(&outcome, &["mine.lua:2", "cannot be a transaction"]);
+        assert_skips_watch(&outcome, &["mine.lua:2", "does not translate"]);
     }
 }
 

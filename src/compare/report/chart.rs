@@ -126,7 +126,7 @@ impl Report {
                 escape(&format!("{} on {}: requests a second", section.scenario, section.server));
             shapes +=
                 &format!(r#"<text class="title" x="{MARGIN}" y="{}">{title}</text>"#, top + 14);
-            shapes += &self.legend(top + 28);
+            shapes += &self.legend(section, top + 28);
             top += 56;
             let panels = panels(section, std::slice::from_ref(section), Measure::Throughput);
             for (column, panel) in panels.iter().enumerate() {
@@ -146,7 +146,7 @@ impl Report {
         )
     }
 
-    fn legend(&self, top: usize) -> String {
+    fn legend(&self, section: &Section, top: usize) -> String {
         let (mut shapes, mut left, baseline) = (String::new(), MARGIN, top + 10);
         for name in Strategy::ALL.map(Strategy::name) {
             shapes += &format!(
@@ -155,12 +155,8 @@ impl Report {
             );
             left += 36 + name.len() * 7;
         }
-        let rtt = self.settings.rtt;
-        let delay = if rtt.is_zero() {
-            String::new()
-        } else {
-            format!("; {} added to each round trip", time(rtt))
-        };
+        let delay =
+            self.delay(section).map(|delay| format!(". Delay: {delay}")).unwrap_or_default();
         shapes
             + &format!(
                 r#"<text class="quiet" x="{left}" y="{baseline}"><tspan class="wrong">wrong</tspan>: the invariant broke{delay}</text>"#

@@ -7,7 +7,8 @@ use super::{Report, Section, verdict};
 const STRATEGIES: &str = r#"<p>The same Lua logic, carried out in three ways.</p>
 <p><b class="key script">script</b>runs on the server, with EVALSHA.<br>
 <b class="key watch">watch</b>runs in the client, as WATCH, MULTI and EXEC with retries.<br>
-<b class="key unprotected">unprotected</b>makes the same calls with no WATCH or MULTI.</p>"#;
+<b class="key unprotected">unprotected</b>makes the same calls with no WATCH or MULTI.</p>
+<p>A run is marked <b class="wrong">wrong</b> if it broke its scenario's invariant.</p>"#;
 
 impl Report {
     pub fn html(&self) -> String {
@@ -100,8 +101,7 @@ fn verdict_box(section: &Section) -> String {
 
 fn table(section: &Section) -> String {
     let mut html = format!(
-        "<h3>All figures</h3>\n<p class=\"quiet\">{} A run is <b class=\"wrong\">wrong</b> if it broke the \
-         scenario's invariant.</p>\n<div class=\"scroll\"><table>\n<thead><tr><th>{}</th></tr></thead>\n",
+        "<h3>All figures</h3>\n<p class=\"quiet\">{}</p>\n<div class=\"scroll\"><table>\n<thead><tr><th>{}</th></tr></thead>\n",
         escape(LEGEND),
         HEADINGS.join("</th><th>")
     );

@@ -103,9 +103,17 @@ impl Report {
         })
     }
 
+    fn delay(&self, section: &Section) -> Option<String> {
+        let asked = Some(self.settings.rtt).filter(|rtt| !rtt.is_zero()).map(time)?;
+        let achieved = || section.rows.iter().map(|row| row.figures.achieved_rtt());
+        let mut range = vec![time(achieved().min()?), time(achieved().max()?)];
+        range.dedup();
+        Some(format!("{asked} asked, {} achieved", range.join(" to ")))
+    }
+
     /// The settings that a section's figures were taken under.
     fn conditions(&self, section: &Section) -> String {
-        let Settings { duration, rtt, backoff, max_retries, .. } = &self.settings;
+        let Settings { duration, backoff, max_retries, .. } = &self.settings;
         let limit = max_retries.map_or("until it succeeds".to_owned(), |most| {
             format!("up to {}", counted(most, "time"))
         });
@@ -114,21 +122,12 @@ impl Report {
         } else {
             format!("after a backoff from {}", time(*backoff))
         };
-        let achieved = || section.rows.iter().map(|row| row.figures.achieved_rtt());
-        let delay = match achieved().min().zip(achieved().max()).filter(|_| !rtt.is_zero()) {
-            Some((least, most)) if time(least) == time(most) => {
-                format!("Added network delay: {} asked, {} achieved.", time(*rtt), time(most))
-            }
-            Some((least, most)) => format!(
-                "Added network delay: {} asked, {} to {} achieved.",
-                time(*rtt),
-                time(least),
-                time(most)
-            ),
+        let delay = match self.delay(section) {
+            Some(delay) => format!("Added network delay: {delay}."),
             None => "No network delay is added (try --rtt 1ms).".to_owned(),
         };
         let build = if cfg!(debug_assertions) {
-            " This is a debug build; use --release for real figures."
+            " This is a debug build; only a release build gives real figures."
         } else {
             ""
         };

@@ -3,7 +3,7 @@
 use super::{Report, Row, Section};
 use crate::compare::drivers::Strategy;
 use crate::compare::measure::TUTORIAL_RETRIES;
-use crate::compare::wording::{amount, counted, time};
+use crate::compare::wording::{amount, time};
 
 /// A smaller lead than this is within the noise of short runs.
 const CLEAR_LEAD: f64 = 1.2;
@@ -92,7 +92,7 @@ pub fn of(section: &Section) -> Verdict {
 
 fn headline(duels: &[Duel]) -> String {
     let (Some(best), Some(worst)) = (duels.first(), duels.last()) else {
-        return "use the script. As written, this logic cannot be a transaction.".to_owned();
+        return "use the script. As written, it does not translate into a transaction.".to_owned();
     };
     let (least, most) = (best.lead(), worst.lead());
     let range = match [least, most].map(amount) {
@@ -122,9 +122,8 @@ fn unprotected(section: &Section) -> Option<String> {
         .max_by_key(|(contention, _)| contention.clients as u64 * 1000 / contention.keys)
     {
         Some((contention, why)) => Some(format!(
-            "With no protection, the invariant broke in {} of {}. With {contention}, {why}.",
-            broken.len(),
-            counted(total, "run")
+            "With no protection, the invariant broke{}. With {contention}, {why}.",
+            if total > 1 { format!(" in {} of {total} runs", broken.len()) } else { String::new() }
         )),
         None if runs().any(|row| row.contention.clients > 1) => Some(
             "With no protection, the invariant held in these runs. That does not make it safe."
