@@ -52,7 +52,10 @@ fn the_manuals_commands_give_what_it_shows() {
     let server = TestServer::start(&[]);
     let redis_cli = program("redis", "redis-cli");
     assert!(
-        manual::run_commands(server.address, |line| !line.starts_with("tidelock compare"), Some(&redis_cli))
-            > 20
+        manual::run_commands(
+            server.address,
+            |line| !line.starts_with("tidelock compare"),
+            Some(&redis_cli)
+        ) > 20
     );
 }
