@@ -151,11 +151,11 @@ fn an_error_that_a_script_passes_on_is_counted_once() {
 }
 
 #[test]
-fn writes_that_would_miss_the_log_are_refused() {
+fn a_write_after_set_repl_runs_and_is_durable_all_the_same() {
     let script = "redis.set_repl(redis.REPL_NONE) return redis.call('INCR', 'n')";
-    let call = |server: TestServer| server.connect().call(&["EVAL", script, "0"]);
-    call(TestServer::start(&[])).assert_is("1");
-    call(TestServer::start_durable(&[])).assert_error_contains("redis.set_repl(redis.REPL_ALL)");
+    let server = TestServer::start_durable(&[]);
+    server.connect().call(&["EVAL", script, "0"]).assert_is("1");
+    server.crash_and_restart().connect().run("GET n").assert_is("\"1\"");
 }
 
 #[test]

@@ -101,7 +101,6 @@ impl Executor {
             request: args,
             read_only: read_only || program.flags.contains(Flags::NO_WRITES),
             refuses_growth: is_short_of_memory,
-            withholds_writes: false,
         };
         let outcome = self.vm.run(program, keys, arguments, &limits, &mut host, reply);
         state.tx.select(db);
@@ -176,8 +175,6 @@ struct ScriptHost<'a> {
     read_only: bool,
     /// Memory is short and nothing is written yet. After a write, a script must be able to finish.
     refuses_growth: bool,
-    /// The script asked that its writes miss the log or the replicas.
-    withholds_writes: bool,
 }
 
 impl ScriptHost<'_> {
@@ -196,8 +193,6 @@ impl ScriptHost<'_> {
             return Err(refusal.clone());
         } else if self.refuses_growth && flags.has(DENY_OOM) {
             return Err(CommandError::OUT_OF_MEMORY);
-        } else if self.withholds_writes && self.state.tx.records_effects() {
-            "ERR every write goes to the log and the replicas; call redis.set_repl(redis.REPL_ALL) first"
         } else {
             self.refuses_growth = false;
             return Ok(());
@@ -248,9 +243,5 @@ impl Host for ScriptHost<'_> {
             table().find(Args(args)).ok_or("Invalid command passed to redis.acl_check_cmd()")?;
         let is_complete = command.spec.accepts(args.len());
         is_complete.then_some(()).ok_or("Wrong number of args for redis.acl_check_cmd()")
-    }
-
-    fn set_propagation(&mut self, to_log: bool, to_replicas: bool) {
-        self.withholds_writes = !(to_log && to_replicas);
     }
 }

@@ -235,14 +235,14 @@ fn setresp(stack: &mut Stack<'_>) -> usize {
     0
 }
 
+/// Only checks its argument. Later effects may rest on any write, so every one is propagated.
 fn set_repl(stack: &mut Stack<'_>) -> usize {
-    let targets @ 0..=3 = only_integer(stack, "set_repl") else {
+    let 0..=3 = only_integer(stack, "set_repl") else {
         raise(
             stack,
             "Invalid replication flags. Use REPL_AOF, REPL_REPLICA, REPL_ALL or REPL_NONE.",
         );
     };
-    stack.context.with_host(|host| host.set_propagation(targets & 1 != 0, targets & 2 != 0));
     0
 }
 

@@ -49,9 +49,6 @@ pub trait Host {
     fn check_command(&mut self, _args: &[&[u8]]) -> Result<(), &'static str> {
         Ok(())
     }
-
-    /// For `redis.set_repl`: where the script wants its next writes to go.
-    fn set_propagation(&mut self, _to_log: bool, _to_replicas: bool) {}
 }
 
 /// The bounds of one run. 0 turns a bound off.
