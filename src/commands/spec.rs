@@ -92,6 +92,20 @@ impl Keys {
         Self::Counted { count_at, step: 1, destination: false }
     }
 
+    /// The first key or few, found at little cost.
+    #[inline]
+    pub fn leading<'a>(self, args: Args<'a>) -> &'a [&'a [u8]] {
+        let (first, count) = match self {
+            Self::Range { first, .. } => (first, 1),
+            Self::Counted { count_at, .. } => match args.get(count_at) {
+                Some([count @ b'0'..=b'4']) => (count_at + 1, usize::from(count - b'0')),
+                _ => return &[],
+            },
+            _ => return &[],
+        };
+        args.0.get(first..first + count).unwrap_or_default()
+    }
+
     /// The positions of the keys in `args`. A malformed command may have none.
     pub fn positions(self, args: Args<'_>) -> SmallVec<[usize; 8]> {
         match self {

@@ -257,7 +257,7 @@ fn digest(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 
 fn mget(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     reply.array(args.len() - 1);
-    args[1..].iter().for_each(|key| tx.prefetch(tx.selected(), key));
+    tx.prefetch(tx.selected(), args[1..].iter().copied());
     for key in &args[1..] {
         reply.bulk_or_null(tx.string(key).unwrap_or(None).map(Text::bytes));
     }
@@ -273,7 +273,7 @@ fn pairs<'a>(args: Args<'a>) -> CommandResult<&'a [[&'a [u8]; 2]]> {
 
 fn mset(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let pairs = pairs(args)?;
-    pairs.iter().for_each(|[key, _]| tx.prefetch(tx.selected(), key));
+    tx.prefetch(tx.selected(), pairs.iter().map(|[key, _]| *key));
     pairs.iter().for_each(|[key, value]| write(tx, key, value, Expiry::Never));
     reply.ok();
     Ok(())

@@ -2,6 +2,8 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
+use smallvec::SmallVec;
+
 use super::session::ReplyMode;
 use super::state::UnitSavepoint;
 use super::table::{Handler, Listed, table};
@@ -21,18 +23,27 @@ impl Executor {
     pub fn execute_batch<'a>(
         &mut self,
         session: &mut Session,
-        requests: impl Iterator<Item = Args<'a>>,
+        requests: impl Iterator<Item = Args<'a>> + Clone,
         reply: &mut Reply,
     ) -> usize {
+        let found: SmallVec<[_; 64]> = requests.clone().map(|args| table().find(args)).collect();
+        if found.len() > 1 {
+            let keys = requests.clone().zip(&found).flat_map(|(args, command)| {
+                command.map_or(&[][..], |command| command.spec.keys.leading(args)).iter().copied()
+            });
+            self.state.tx.prefetch(session.db, keys);
+        }
         self.state.tick();
         let (started, mut done) = (self.state.clock, 0);
         let position = self.state.shared.gate.appended();
-        for args in requests {
+        for (args, &found) in requests.zip(&found) {
             session.collect_mail(reply);
             if !session.is_ready() {
                 break;
             }
-            answer(session, args, reply, |session, reply| self.execute(session, args, reply));
+            answer(session, args, reply, |session, reply| {
+                self.execute(found, session, args, reply)
+            });
             done += 1;
             if self.state.clock > started + BATCH_NANOS || reply.size() > BATCH_REPLY_BYTES {
                 break;
@@ -52,8 +63,13 @@ impl Executor {
     }
 
     #[inline]
-    fn execute(&mut self, session: &mut Session, args: Args<'_>, reply: &mut Reply) {
-        let found = table().find(args);
+    fn execute(
+        &mut self,
+        found: Option<&'static Listed>,
+        session: &mut Session,
+        args: Args<'_>,
+        reply: &mut Reply,
+    ) {
         let admitted = admit(found, session, args, reply);
         let command = match admitted
             .and_then(|command| self.state.permit(command, session).map(|()| command))

@@ -6,6 +6,8 @@ use std::collections::VecDeque;
 use std::io::{self, IoSlice};
 
 use bytes::{Buf, Bytes};
+use rustix::buffer::spare_capacity;
+use rustix::net::{RecvFlags, recv};
 use smallvec::SmallVec;
 use socket2::Socket;
 
@@ -64,7 +66,7 @@ impl Input {
         }
         self.buffer.reserve(READ_BYTES);
         let room = self.buffer.capacity() - self.buffer.len();
-        let count = rustix::io::read(socket, rustix::buffer::spare_capacity(&mut self.buffer))?;
+        let (count, _) = recv(socket, spare_capacity(&mut self.buffer), RecvFlags::empty())?;
         Ok((count, count == room))
     }
 

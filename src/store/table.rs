@@ -31,9 +31,16 @@ pub fn hash_bytes(bytes: &[u8]) -> u64 {
 }
 
 /// Uses the bits that hashbrown does not: it takes the lowest for buckets and the highest for tags.
+///
+/// Positions are twice as dense at one end as at the other. Evenly filled segments would all split
+/// at about the same time, and leave the whole table half empty.
 #[inline]
 fn position_of(hash: u64) -> u32 {
-    (hash >> 32) as u32 & ((1 << POSITION_BITS) - 1)
+    const BITS: u32 = 25;
+    let even = hash >> 32 & ((1 << BITS) - 1);
+    // (2x + x²) / 3 maps 0..1 onto itself, with a slope that doubles on the way.
+    let skewed = even * ((2 << BITS) + even) / 3;
+    (skewed >> (2 * BITS - POSITION_BITS)) as u32
 }
 
 /// Callers hash with [`hash_bytes`], and pass `rehash` to give the hash of a stored item.

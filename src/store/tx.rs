@@ -5,6 +5,8 @@
 
 use std::cell::{Cell, RefCell};
 
+use smallvec::SmallVec;
+
 use super::db::Key;
 use super::entry::Contents;
 use super::expiry::OwnedKey;
@@ -12,6 +14,7 @@ use super::journal::{Journal, Undo};
 use super::snapshot::Capture;
 use super::{
     Db, Effects, Entry, ExpiryMode, Millis, Observed, Text, Value, ValueRef, Variant, WrongType,
+    hash_bytes,
 };
 use crate::resp::number::spell_int;
 
@@ -76,10 +79,6 @@ impl Tx {
     /// Turns effects on or off, between units.
     pub fn record_effects(&mut self, wanted: bool) {
         self.journal.wants_effects = wanted;
-    }
-
-    pub fn records_effects(&self) -> bool {
-        self.journal.wants_effects
     }
 
     pub fn dbs(&self) -> &[Db] {
@@ -150,13 +149,22 @@ impl Tx {
         tries.find_map(|entry| self.live(db, entry)).or_else(|| self.entries().next())
     }
 
-    /// Starts loading a key that a command will soon need.
+    /// Starts loading keys that commands will soon need, so that their cache misses overlap.
     #[inline]
-    pub fn prefetch(&self, db: usize, key: &[u8]) {
-        self.dbs[db].entries.find(Key::new(key).hash, |entry| {
-            entry.prefetch();
-            true
-        });
+    pub fn prefetch<'a>(&self, db: usize, keys: impl Iterator<Item = &'a [u8]>) {
+        const STAYS_CACHED: usize = 2048;
+        let entries = &self.dbs[db].entries;
+        if entries.len() <= STAYS_CACHED {
+            return;
+        }
+        let mut hashes = SmallVec::<[u64; 64]>::new();
+        keys.take(256).for_each(|key| hashes.push(hash_bytes(key)));
+        // A loop this short lets the processor run many lookups ahead.
+        for hash in hashes {
+            if let Some(entry) = entries.find(hash, |_| true) {
+                entry.prefetch();
+            }
+        }
     }
 }
 
