@@ -75,6 +75,20 @@ impl Hash {
         matches!(self.0, Form::Packed(_))
     }
 
+    /// Makes the packed form in one step, if the pairs fit it. Their fields must differ.
+    pub fn packed(pairs: &[[Text<'_>; 2]]) -> Option<Self> {
+        let strings = pairs.as_flattened();
+        let long_bytes = strings.iter().map(|text| match text {
+            Text::Bytes(bytes) if bytes.len() > SHORT_STRING => bytes.len(),
+            _ => 0,
+        });
+        (pairs.len() <= MAX_PACKED_FIELDS && long_bytes.sum::<usize>() <= SMALL_BUFFER).then(|| {
+            Self(Form::Packed(Packed::of(&Vec::from_iter(
+                strings.iter().copied().map(Encoded::new),
+            ))))
+        })
+    }
+
     fn insert(&mut self, field: &[u8], value: &[u8]) -> bool {
         let slot = self.slot(field);
         self.write(&slot, Text::Bytes(value), &mut Keeper::none());
@@ -134,12 +148,7 @@ impl Builder {
         if self.0.is_packed() || self.0.len() > MAX_PACKED_FIELDS {
             return self.0;
         }
-        let strings = || self.0.iter().flat_map(|(field, value)| [field, value]);
-        let long_strings = strings().map(Text::len).filter(|&len| len > SHORT_STRING);
-        if long_strings.sum::<usize>() > SMALL_BUFFER {
-            return self.0;
-        }
-        Hash(Form::Packed(Packed::of(&Vec::from_iter(strings().map(Encoded::new)))))
+        Hash::packed(&Vec::from_iter(self.0.iter().map(Into::into))).unwrap_or(self.0)
     }
 }
 

@@ -44,6 +44,24 @@ impl Set {
         matches!(self.0, Form::Packed(_))
     }
 
+    /// Makes the packed form in one step, if the members fit it. They must differ.
+    pub fn packed(members: &[Text<'_>]) -> Option<Self> {
+        if members.len() > MAX_PACKED_INTS {
+            return None;
+        }
+        let numbers: Option<Vec<_>> = members.iter().map(|member| member.as_int()).collect();
+        if let Some(mut numbers) = numbers {
+            numbers.sort_unstable();
+            return Some(Self(Form::Packed(Packed::of_ascending(&numbers))));
+        }
+        let is_short = |member: &Text<'_>| member.len() <= LONGEST_PACKED_MEMBER;
+        (members.len() <= MAX_PACKED_MEMBERS && members.iter().all(is_short)).then(|| {
+            Self(Form::Packed(Packed::of(&Vec::from_iter(
+                members.iter().copied().map(Encoded::new),
+            ))))
+        })
+    }
+
     /// Adds to a set that is not under a key yet, and says whether the member is new.
     pub fn insert(&mut self, member: Text<'_>) -> bool {
         self.add(member, &mut Keeper::none()).is_some()

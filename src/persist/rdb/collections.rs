@@ -1,11 +1,13 @@
 //! Reads lists, sets, hashes and sorted sets, in each of their encodings.
 
+use hashbrown::HashTable;
+
 use super::format::types::*;
 use super::input::Input;
 use super::{Fault, listpack, values, ziplist};
 use crate::resp::number::parse_double;
 use crate::store::hash::{self, Hash};
-use crate::store::{Text, list::List, set::Set, sorted_set::SortedSet};
+use crate::store::{Text, hash_bytes, list::List, set::Set, sorted_set::SortedSet};
 
 pub const FIELD_EXPIRY: &str = "hash fields that expire";
 
@@ -13,13 +15,32 @@ pub const FIELD_EXPIRY: &str = "hash fields that expire";
 const ONE_ELEMENT: u64 = 1;
 const PACKED_ELEMENTS: u64 = 2;
 
+/// A collection of up to this many items is read whole, to be built in one step.
+const FEW: u64 = 512;
+
+/// Strings, one after another in one buffer.
+#[derive(Default)]
+struct Strings {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Strings {
+    fn push(&mut self, string: &[u8]) {
+        self.bytes.extend_from_slice(string);
+        self.ends.push(self.bytes.len());
+    }
+
+    fn iter(&self) -> impl Iterator<Item = Text<'_>> {
+        let mut start = 0;
+        self.ends
+            .iter()
+            .map(move |&end| Text::Bytes(&self.bytes[std::mem::replace(&mut start, end)..end]))
+    }
+}
+
 pub fn list(input: &mut Input<'_>, encoding: u8) -> Result<List, Fault> {
-    // A list is built fastest from all its elements at once.
-    let (mut bytes, mut ends, mut string) = (Vec::new(), Vec::new(), Vec::new());
-    let mut push = |element: Text<'_>| {
-        bytes.extend_from_slice(&element.bytes());
-        ends.push(bytes.len());
-    };
+    let (mut elements, mut string) = (Strings::default(), Vec::new());
     let nodes = if encoding == LIST_ZIPLIST { 1 } else { input.length()? };
     for _ in 0..nodes {
         let container = match encoding {
@@ -29,109 +50,172 @@ pub fn list(input: &mut Input<'_>, encoding: u8) -> Result<List, Fault> {
         };
         input.string_into(&mut string)?;
         match container {
-            ONE_ELEMENT => push(Text::Bytes(&string)),
-            PACKED_ELEMENTS => unpack(&string, encoding)?.into_iter().for_each(&mut push),
+            ONE_ELEMENT => elements.push(&string),
+            PACKED_ELEMENTS if nodes == 1 => {
+                return Ok(unpack(&string, encoding)?.into_iter().collect());
+            }
+            PACKED_ELEMENTS => {
+                unpack(&string, encoding)?.iter().for_each(|text| elements.push(&text.bytes()))
+            }
             _ => return Err(Fault::Damaged("a list node of no known kind")),
         }
     }
-    let elements =
-        ends.iter().scan(0, |start, &end| Some(&bytes[std::mem::replace(start, end)..end]));
-    Ok(elements.map(Text::Bytes).collect())
+    Ok(elements.iter().collect())
 }
 
 pub fn set(input: &mut Input<'_>, encoding: u8) -> Result<Set, Fault> {
     let mut set = Set::default();
-    for_each_group(input, encoding, |[member]| is_new(set.insert(member)))?;
-    Ok(set)
+    let pack = |members: &[[Text<'_>; 1]]| Set::packed(members.as_flattened());
+    let packed = read_items(input, encoding, pack, |[member]| is_new(set.insert(member)))?;
+    Ok(packed.unwrap_or(set))
 }
 
 pub fn hash(input: &mut Input<'_>, encoding: u8) -> Result<Hash, Fault> {
     let mut hash = hash::Builder::default();
-    for_each_group(input, encoding, |[field, value]| {
+    let packed = read_items(input, encoding, Hash::packed, |[field, value]| {
         is_new(hash.insert(&field.bytes(), &value.bytes()))
     })?;
-    Ok(hash.finish())
+    Ok(packed.unwrap_or_else(|| hash.finish()))
 }
 
 /// A small hash keeps its encoding with expiry times after the last of them has been removed.
 pub fn once_expiring_hash(input: &mut Input<'_>) -> Result<Hash, Fault> {
     let (mut hash, _soonest_expiry) = (hash::Builder::default(), input.array::<8>()?);
-    for_each_group(input, EXPIRING_HASH_LISTPACK, |[field, value, expiry]| {
-        if expiry.as_int() != Some(0) {
-            return Err(values::cannot_hold(FIELD_EXPIRY));
-        }
-        is_new(hash.insert(&field.bytes(), &value.bytes()))
-    })?;
+    read_items(
+        input,
+        EXPIRING_HASH_LISTPACK,
+        |_| None::<Hash>,
+        |[field, value, expiry]| {
+            if expiry.as_int() != Some(0) {
+                return Err(values::cannot_hold(FIELD_EXPIRY));
+            }
+            is_new(hash.insert(&field.bytes(), &value.bytes()))
+        },
+    )?;
     Ok(hash.finish())
 }
 
 pub fn sorted_set(input: &mut Input<'_>, encoding: u8) -> Result<SortedSet, Fault> {
-    let mut set = SortedSet::default();
-    let mut add = |member: &[u8], score: Option<f64>| {
-        let score = score.filter(|score| !score.is_nan());
-        is_new(set.insert(member, score.ok_or(Fault::Damaged("a score that is not a number"))?))
+    let score = |text: Text<'_>| {
+        let score = match text {
+            Text::Int(whole) => Some(whole as f64),
+            Text::Bytes(bits) if encoding == ZSET => bits.try_into().ok().map(f64::from_le_bytes),
+            Text::Bytes(digits) => parse_double(digits),
+        };
+        score.filter(|score| !score.is_nan())
     };
-    if let ZSET | ZSET_WITH_TEXT_SCORES = encoding {
-        let mut member = Vec::new();
-        for _ in 0..input.length()? {
-            input.string_into(&mut member)?;
-            add(&member, score(input, encoding)?)?;
+    let pack = |pairs: &[[Text<'_>; 2]]| {
+        let members: Vec<_> = pairs.iter().map(|[member, _]| member.bytes()).collect();
+        let mut items = Vec::with_capacity(pairs.len());
+        for (member, &[_, text]) in members.iter().zip(pairs) {
+            items.push((&member[..], score(text)?));
         }
-    } else {
-        for_each_group(input, encoding, |[member, score]| match score {
-            Text::Int(score) => add(&member.bytes(), Some(score as f64)),
-            Text::Bytes(score) => add(&member.bytes(), parse_double(score)),
-        })?;
-    }
-    Ok(set)
-}
-
-fn score(input: &mut Input<'_>, encoding: u8) -> Result<Option<f64>, Fault> {
-    if encoding == ZSET {
-        return Ok(Some(f64::from_le_bytes(input.array()?)));
-    }
-    Ok(match input.byte()? {
-        253 => None,
-        254 => Some(f64::INFINITY),
-        255 => Some(f64::NEG_INFINITY),
-        len => {
-            let mut text = Vec::new();
-            input.append_to(&mut text, len.into())?;
-            parse_double(&text)
-        }
-    })
+        SortedSet::packed(&mut items)
+    };
+    let mut set = SortedSet::default();
+    let packed = read_items(input, encoding, pack, |[member, text]| {
+        let score = score(text).ok_or(Fault::Damaged("a score that is not a number"))?;
+        is_new(set.insert(&member.bytes(), score))
+    })?;
+    Ok(packed.unwrap_or(set))
 }
 
 fn is_new(was_added: bool) -> Result<(), Fault> {
     if was_added { Ok(()) } else { Err(Fault::Damaged("a member or field that is there twice")) }
 }
 
-/// Visits a collection whose items are `N` strings each, stored one by one or packed into one.
-fn for_each_group<const N: usize>(
+/// Reads a collection whose items are `N` strings each, the first of them its name. If they are
+/// few and their names differ, `pack` may make it at once. Otherwise `add` is given each item.
+fn read_items<const N: usize, T>(
     input: &mut Input<'_>,
     encoding: u8,
-    mut visit: impl FnMut([Text<'_>; N]) -> Result<(), Fault>,
-) -> Result<(), Fault> {
-    if let SET | HASH = encoding {
-        let mut strings = [const { Vec::new() }; N];
-        for _ in 0..input.length()? {
-            strings.iter_mut().try_for_each(|string| input.string_into(string))?;
-            visit(strings.each_ref().map(|string| Text::Bytes(string)))?;
+    pack: impl FnOnce(&[[Text<'_>; N]]) -> Option<T>,
+    mut add: impl FnMut([Text<'_>; N]) -> Result<(), Fault>,
+) -> Result<Option<T>, Fault> {
+    let (mut string, mut strings) = (Vec::new(), Strings::default());
+    let texts = if let SET | HASH | ZSET | ZSET_WITH_TEXT_SCORES = encoding {
+        let count = input.length()?;
+        if count > FEW {
+            let mut parts = [const { Vec::new() }; N];
+            for _ in 0..count {
+                (0..N).try_for_each(|at| read_part(input, encoding, at, &mut parts[at]))?;
+                add(parts.each_ref().map(|part| Text::Bytes(part)))?;
+            }
+            return Ok(None);
         }
-        return Ok(());
+        let count = N * count as usize;
+        strings.ends.reserve(count);
+        strings.bytes.reserve(16 * count);
+        for at in 0..count {
+            read_part(input, encoding, at % N, &mut string)?;
+            strings.push(&string);
+        }
+        strings.iter().collect()
+    } else {
+        input.string_into(&mut string)?;
+        unpack(&string, encoding)?
+    };
+    let (items, []) = texts.as_chunks() else {
+        return Err(Fault::Damaged("a packed collection whose last item is not whole"));
+    };
+    if (1..=FEW as usize).contains(&items.len())
+        && surely_differ(items.iter().map(|item| item[0]))
+        && let Some(packed) = pack(items)
+    {
+        return Ok(Some(packed));
     }
-    let packed = input.string()?;
-    match unpack(&packed, encoding)?.as_chunks() {
-        (groups, []) => groups.iter().copied().try_for_each(visit),
-        _ => Err(Fault::Damaged("a packed collection whose last item is not whole")),
-    }
+    items.iter().copied().try_for_each(add).map(|()| None)
+}
+
+/// Reads the string at this position within an item, or the bytes of a score.
+#[inline]
+fn read_part(
+    input: &mut Input<'_>,
+    encoding: u8,
+    at: usize,
+    part: &mut Vec<u8>,
+) -> Result<(), Fault> {
+    part.clear();
+    let spelling = match (encoding, at) {
+        (ZSET, 1) => return input.append_to(part, size_of::<f64>() as u64),
+        (ZSET_WITH_TEXT_SCORES, 1) => match input.byte()? {
+            253 => "nan",
+            254 => "inf",
+            255 => "-inf",
+            len => return input.append_to(part, len.into()),
+        },
+        _ => return input.string_into(part),
+    };
+    part.extend_from_slice(spelling.as_bytes());
+    Ok(())
+}
+
+/// Goes by hashes, so it may very rarely say no of names that do differ.
+fn surely_differ<'a>(mut names: impl ExactSizeIterator<Item = Text<'a>>) -> bool {
+    let mut seen = HashTable::with_capacity(names.len());
+    names.all(|name| {
+        let hash = match name.as_int() {
+            Some(number) => hash_bytes(&number.to_le_bytes()),
+            None => hash_bytes(&name.bytes()),
+        };
+        let is_new = seen.find(hash, |other| *other == hash).is_none();
+        seen.insert_unique(hash, hash, |other| *other);
+        is_new
+    })
 }
 
 fn unpack(packed: &[u8], encoding: u8) -> Result<Vec<Text<'_>>, Fault> {
     match encoding {
         SET_INTSET => intset(packed).ok_or(Fault::Damaged("a malformed set of integers")),
         LIST_ZIPLIST | LIST_OF_ZIPLISTS | HASH_ZIPLIST | ZSET_ZIPLIST => ziplist::items(packed),
-        _ => listpack::Reader::new(packed)?.collect(),
+        _ => {
+            // The shortest item takes two bytes.
+            let mut items = Vec::with_capacity((packed.len() / 2).min(2 * FEW as usize));
+            for item in listpack::Reader::new(packed)? {
+                items.push(item?);
+            }
+            Ok(items)
+        }
     }
 }
 

@@ -115,6 +115,11 @@ impl SortedSet {
         }
     }
 
+    /// Makes the small form in one step, if the items fit it. Their members must differ.
+    pub fn packed(items: &mut [Item<'_>]) -> Option<Self> {
+        Small::of(items).map(|small| Self(Form::Small(small)))
+    }
+
     /// Gives a member a score in a set that is being built, and says whether the member is new.
     pub fn insert(&mut self, member: &[u8], score: f64) -> bool {
         if self.is_outgrown_by(member) {

@@ -22,6 +22,27 @@ type Head = [u8; 2];
 pub struct Small(Box<[u8]>);
 
 impl Small {
+    /// `None` if they do not fit. The members must differ.
+    pub fn of(items: &mut [Item<'_>]) -> Option<Self> {
+        let lens = || items.iter().map(|(member, _)| member.len());
+        if items.len() > MAX_ITEMS || lens().any(|len| len > MAX_MEMBER_LEN) {
+            return None;
+        }
+        let most = lens().sum::<usize>() + items.len() * (FLOAT_WIDTH + size_of::<Head>()) + 1;
+        let (mut bytes, mut heads) = (Vec::with_capacity(most), [Head::default(); MAX_ITEMS]);
+        items.iter_mut().for_each(|(_, score)| *score += 0.0);
+        items.sort_unstable_by(|a, b| a.1.total_cmp(&b.1).then_with(|| a.0.cmp(b.0)));
+        for (head, (member, score)) in heads.iter_mut().zip(&*items) {
+            let (score, width) = write_score(*score);
+            bytes.extend_from_slice(&score[..width]);
+            bytes.extend_from_slice(member);
+            *head = [width as u8, member.len() as u8];
+        }
+        bytes.extend_from_slice(heads[..items.len()].as_flattened());
+        bytes.push(items.len() as u8);
+        Some(Self(bytes.as_slice().into()))
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.0.last().map_or(0, |&count| count.into())
