@@ -173,6 +173,7 @@ impl State {
     /// Makes other clients get BUSY until the unit ends. Call it on the script's own thread.
     pub fn announce_late(&mut self, busy: Busy) {
         self.is_late = true;
+        self.sync_earlier_batches();
         self.shared.set_busy(Some(busy));
     }
 

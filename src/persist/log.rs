@@ -19,6 +19,8 @@ use crate::config::AppendFsync;
 
 /// With this much queued, the executor writes it out itself instead of going on.
 const MAX_QUEUED_BYTES: usize = 16 << 20;
+/// A group of this size is worth a sync, even while more clients are ready to add to it.
+const FULL_GROUP_BYTES: usize = 16 << 10;
 const KEPT_BUFFER_BYTES: usize = 1 << 20;
 /// A record's header, and the one that will close the file.
 const SPARE: u64 = 2 * HEADER_LEN as u64;
@@ -112,32 +114,39 @@ impl Log {
     }
 
     /// Hands the units so far to the disk.
-    #[inline]
     pub fn submit(&mut self) {
+        self.enqueue(0);
+    }
+
+    /// Adds the units so far to the next group, which may wait for a later [`Self::submit`].
+    #[inline]
+    pub fn add_to_group(&mut self) {
         if !self.staged.is_empty() {
-            self.submit_staged();
+            self.enqueue(FULL_GROUP_BYTES);
         }
     }
 
-    fn submit_staged(&mut self) {
+    /// Schedules a sync if the group then has `enough` bytes.
+    fn enqueue(&mut self, enough: usize) {
         let core = &*self.core;
         let mut queue = core.queue.lock();
         let before = queue.record.len();
-        if before == 0 {
-            queue.record.resize(HEADER_LEN, 0);
+        if !self.staged.is_empty() {
+            queue.record.resize(before.max(HEADER_LEN), 0);
+            queue.record.append(&mut self.staged);
+            self.staged.shrink_to(KEPT_BUFFER_BYTES);
+            queue.position = core.gate.appended();
         }
-        queue.record.append(&mut self.staged);
-        self.staged.shrink_to(KEPT_BUFFER_BYTES);
-        self.end += (queue.record.len() - before) as u64;
-        queue.position = core.gate.appended();
+        let len = queue.record.len();
+        self.end += (len - before) as u64;
         let writes_now =
-            queue.fsync != AppendFsync::Always || queue.record.len() > MAX_QUEUED_BYTES;
-        let is_first = queue.sync_at.is_none();
-        if is_first {
+            len > if queue.fsync == AppendFsync::Always { MAX_QUEUED_BYTES } else { 0 };
+        let schedules = queue.sync_at.is_none() && (writes_now || len > enough);
+        if schedules {
             queue.sync_at = Some(Instant::now() + sync_delay(queue.fsync));
         }
         drop(queue);
-        if is_first {
+        if schedules {
             core.has_work.notify_one();
         }
         if writes_now {
@@ -148,6 +157,11 @@ impl Log {
     /// Has all that is submitted synced now, whatever `appendfsync` says.
     pub fn hurry(&mut self) {
         self.submit();
+        self.sync_soon();
+    }
+
+    /// Has the current group synced now, without the units of the current batch.
+    pub fn sync_soon(&self) {
         self.core.queue.lock().sync_at = Some(Instant::now());
         self.core.has_work.notify_one();
     }

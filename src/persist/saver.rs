@@ -15,6 +15,8 @@ use super::{DataError, Folder, Gate};
 
 /// The file is synced this often, so that the log's syncs never queue behind much of it.
 const SYNC_BYTES: u64 = 512 << 10;
+/// After this much, the thread lets any other that shares its core run.
+const PART_BYTES: usize = 256 << 10;
 
 /// What is to follow a snapshot.
 pub enum Sequel {
@@ -141,11 +143,12 @@ impl Source {
                 let trailer = checksum.trailer();
                 return write(&trailer, size).map(|()| size + trailer.len() as u64);
             }
-            for part in chunk.chunks(SYNC_BYTES as usize) {
+            for part in chunk.chunks(PART_BYTES) {
                 checksum.update(part);
                 write(part, size)?;
                 size += part.len() as u64;
                 self.flow.backlog.fetch_sub(part.len(), Relaxed);
+                std::thread::yield_now();
             }
         }
         Err(io::Error::other("the snapshot was given up"))

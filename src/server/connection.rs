@@ -127,9 +127,12 @@ impl Connection {
     async fn flush(&mut self, before: (usize, Protocol)) -> io::Result<()> {
         let mut output = std::mem::take(self.reply.buffer());
         let (gate, exposure) = (&self.hub.shared.gate, std::mem::take(&mut self.session.exposure));
-        if !gate.is_open_to(exposure)
-            && let Err(lost) = gate.pass(exposure).await
-        {
+        let mut passed = Ok(());
+        if !gate.is_open_to(exposure) {
+            self.hub.close_group().await;
+            passed = gate.pass(exposure).await;
+        }
+        if let Err(lost) = passed {
             // Errors tell the truth only if nothing at all remains of these commands.
             let is_as_before =
                 self.session.plain_db().map(|db| (db, self.reply.protocol())) == Some(before);

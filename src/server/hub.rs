@@ -1,5 +1,7 @@
 //! The executor behind its lock. No thread waits for the lock while a late script holds it.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -11,11 +13,17 @@ use crate::executor::{Busy, Executor, Shared};
 pub struct Hub {
     executor: Mutex<Executor>,
     pub shared: Arc<Shared>,
+    /// A task is about to submit the log's current group.
+    has_group_leader: AtomicBool,
 }
 
 impl Hub {
     pub fn new(executor: Executor) -> Self {
-        Self { shared: executor.state.shared.clone(), executor: Mutex::new(executor) }
+        Self {
+            shared: executor.state.shared.clone(),
+            executor: Mutex::new(executor),
+            has_group_leader: false.into(),
+        }
     }
 
     /// Takes the lock, unless a script is late.
@@ -30,6 +38,20 @@ impl Hub {
                 return Err(busy);
             }
             attempt = self.executor.try_lock_for(Duration::from_millis(2));
+        }
+    }
+
+    /// Sees to it that the log's current group is synced, once the clients that are ready now have
+    /// added to it. That takes far fewer syncs and wake-ups than starting one for the first client.
+    pub async fn close_group(&self) {
+        if self.has_group_leader.swap(true, SeqCst) {
+            return;
+        }
+        tokio::task::yield_now().await;
+        self.has_group_leader.store(false, SeqCst);
+        // A late script has done this when it was announced.
+        if let Ok(mut executor) = self.lock() {
+            executor.state.submit();
         }
     }
 

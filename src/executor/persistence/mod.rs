@@ -92,7 +92,7 @@ impl State {
         log.append(unit).map_err(|error| self.note_no_room(len, &error))
     }
 
-    /// Sends a batch's units on their way, and makes its replies wait for them and all before.
+    /// Adds a batch's units to the log's next group, and makes its replies wait for them and all before.
     /// `before` is the position that the batch started at.
     #[inline]
     pub(super) fn end_batch(&mut self, session: &mut Session, before: u64) {
@@ -101,15 +101,21 @@ impl State {
             // A batch that wrote is lost or kept with its own units, unless it spans a loss.
             let first = if gate.sound_from() > before { before } else { after.min(before + 1) };
             session.exposure.add(Exposure::between(first, after));
-            self.submit();
-            if let Some(log) = self.persistence.log.as_mut().filter(|_| session.exposure.needs_sync)
-            {
-                log.hurry();
+            match &mut self.persistence.log {
+                Some(log) if session.exposure.needs_sync => log.hurry(),
+                Some(log) => log.add_to_group(),
+                None => {}
             }
+            self.pass_snapshot_bytes_on();
         }
     }
 
-    /// Hands what units have produced to the disk. Call it before letting go of the executor.
+    /// Gets the sync of earlier batches going, while the current one is held up.
+    pub(super) fn sync_earlier_batches(&mut self) {
+        self.persistence.log.iter().for_each(Log::sync_soon);
+    }
+
+    /// Hands what units have produced to the disk.
     pub fn submit(&mut self) {
         if let Some(log) = &mut self.persistence.log {
             log.submit();

@@ -16,7 +16,7 @@ const STEP: Duration = Duration::from_micros(200);
 const ENTRIES_PER_TURN: usize = 64;
 const CHUNK_BYTES: usize = 256 << 10;
 /// With this much unwritten, the walk waits.
-const WALK_BACKLOG_BYTES: usize = 8 << 20;
+const WALK_BACKLOG_BYTES: usize = 2 << 20;
 /// With this much, from writes that saved old values, clients wait for the disk.
 const MAX_BACKLOG_BYTES: usize = 256 << 20;
 const POLL_PAUSE: Duration = Duration::from_millis(1);
