@@ -3,7 +3,7 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
-use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
 
 use mimalloc::MiMalloc;
 
@@ -13,7 +13,11 @@ pub const ALLOCATOR: &str = "mimalloc";
 /// A thread reports to the shared total in steps of this size, so that counting costs no atomics.
 const REPORT_STEP: usize = 32 * 1024;
 
+/// Partly used huge pages waste some 5 MiB, which stops mattering at this size.
+const HUGE_PAGES_FROM: isize = 256 << 20;
+
 static TOTAL: AtomicIsize = AtomicIsize::new(0);
+static HUGE_PAGES_WAIT: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static BALANCE: Cell<isize> = const { Cell::new(0) };
@@ -38,13 +42,33 @@ pub fn release_unused() {
     unsafe { libmimalloc_sys::mi_collect(true) }
 }
 
+/// Keeps the whole process off transparent huge pages until it holds much data.
+pub fn put_off_huge_pages() {
+    HUGE_PAGES_WAIT.store(true, Relaxed);
+    allow_huge_pages(false);
+}
+
+#[cfg_attr(not(target_os = "linux"), allow(unused_variables))]
+fn allow_huge_pages(allowed: bool) {
+    // Failing costs only some memory or some speed.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::thread::disable_transparent_huge_pages(!allowed);
+}
+
+#[cold]
+fn report(change: isize) {
+    if TOTAL.fetch_add(change, Relaxed) > HUGE_PAGES_FROM && HUGE_PAGES_WAIT.swap(false, Relaxed) {
+        allow_huge_pages(true);
+    }
+}
+
 #[inline]
 fn count(change: isize) {
     let balance = BALANCE.get() + change;
     BALANCE.set(balance);
     let unreported = balance - REPORTED.get();
     if unreported.unsigned_abs() >= REPORT_STEP {
-        TOTAL.fetch_add(unreported, Relaxed);
+        report(unreported);
         REPORTED.set(balance);
     }
 }

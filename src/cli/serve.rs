@@ -11,6 +11,7 @@ use crate::config::{Config, ConfigError, Loader, logging};
 use crate::resp::words;
 
 pub fn run(args: Vec<OsString>) -> Result<(), Box<dyn Error>> {
+    crate::memory::put_off_huge_pages();
     let config = read_arguments(args)?;
     if service::is_yet_to_detach(&config) {
         return service::start_detached();
