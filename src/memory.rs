@@ -17,6 +17,9 @@ const REPORT_STEP: usize = 32 * 1024;
 const HUGE_PAGES_FROM: isize = 256 << 20;
 
 static TOTAL: AtomicIsize = AtomicIsize::new(0);
+/// The most that was in use since [`has_shrunk`] last looked, and since it last said yes.
+static RECENT_PEAK: AtomicIsize = AtomicIsize::new(0);
+static EARLIER_PEAK: AtomicIsize = AtomicIsize::new(0);
 static HUGE_PAGES_WAIT: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
@@ -34,6 +37,19 @@ pub fn used() -> usize {
 #[inline]
 pub fn thread_balance() -> isize {
     BALANCE.get()
+}
+
+/// Whether use has stayed well below its earlier peak since the last call. Buffers that come and
+/// go all the time do not count, since their pages would only have to be fetched again.
+pub fn has_shrunk() -> bool {
+    const WORTH_RETURNING: isize = 16 << 20;
+    let recent = RECENT_PEAK.swap(TOTAL.load(Relaxed), Relaxed);
+    let earlier = EARLIER_PEAK.fetch_max(recent, Relaxed);
+    let has_shrunk = earlier - recent > WORTH_RETURNING.max(earlier / 4);
+    if has_shrunk {
+        EARLIER_PEAK.store(recent, Relaxed);
+    }
+    has_shrunk
 }
 
 /// Gives freed pages back to the system.
@@ -57,7 +73,11 @@ fn allow_huge_pages(allowed: bool) {
 
 #[cold]
 fn report(change: isize) {
-    if TOTAL.fetch_add(change, Relaxed) > HUGE_PAGES_FROM && HUGE_PAGES_WAIT.swap(false, Relaxed) {
+    let total = TOTAL.fetch_add(change, Relaxed) + change;
+    if total > RECENT_PEAK.load(Relaxed) {
+        RECENT_PEAK.store(total, Relaxed);
+    }
+    if total > HUGE_PAGES_FROM && HUGE_PAGES_WAIT.swap(false, Relaxed) {
         allow_huge_pages(true);
     }
 }

@@ -241,3 +241,26 @@ fn sigint_and_sigterm_end_the_server_cleanly() {
         client.assert_closed();
     }
 }
+
+#[test]
+fn a_message_is_not_copied_for_each_pattern_that_it_matches() {
+    let server = TestServer::start(&["--script-maxmemory", "16mb"]);
+    let (mut subscriber, mut publisher) = (server.connect(), server.connect());
+    for number in 0..200 {
+        subscriber.run(&format!("PSUBSCRIBE [a{number}]"));
+    }
+    let script = "return redis.call('PUBLISH', 'a', string.rep('x', 2^20))";
+    publisher.call(&["EVAL", script, "0"]).assert_is("200");
+}
+
+#[test]
+fn an_idle_server_gives_memory_back_after_a_flush() {
+    let server = TestServer::start(&[]);
+    let mut client = server.connect();
+    let at_first = server.resident_bytes();
+    let fill = "for i = 1, 60000 do redis.call('SET', i, ARGV[1]) end";
+    client.call(&["EVAL", fill, "0", &"x".repeat(1000)]);
+    assert!(server.resident_bytes() > at_first + (50 << 20));
+    client.run("FLUSHALL").assert_ok();
+    wait_until("the memory is back", || server.resident_bytes() < at_first + (20 << 20));
+}

@@ -154,3 +154,10 @@ fn equal_tables_are_encoded_to_equal_bytes() {
         .call(&["EVAL", script, "0"])
         .assert_is(r#"[1, 1, "{\"9\":5,\"10\":4,\"a\":3,\"ab\":2,\"b\":1}"]"#);
 }
+
+#[test]
+fn a_large_limit_on_unpacked_values_is_taken_whole() {
+    let server = TestServer::start(&[]);
+    let script = "return {cmsgpack.unpack_limit('\\1\\2', 2^31, 0)}";
+    server.connect().call(&["EVAL", script, "0"]).assert_is("[-1, 1, 2]");
+}

@@ -198,3 +198,26 @@ fn endless_nesting_gets_a_quick_error() {
         assert!(reply.starts_with('-') && reply.contains(error), "{script}: {reply:.200}");
     }
 }
+
+#[test]
+fn a_transaction_of_slow_scripts_is_late_as_a_whole() {
+    let (server, mut client) = stocked(&["--busy-reply-threshold", "300"]);
+    let mut other = server.connect();
+    let slow = "local from = os.clock() while os.clock() < from + 0.03 do end";
+    client.run("MULTI");
+    (0..40).for_each(|_| client.call(&["EVAL", slow, "0"]).assert_is("QUEUED"));
+    client.send(&["EXEC"]);
+    wait_until_busy(&mut other);
+    wait_until("a kill is taken", || show(&other.run("SCRIPT KILL")) == "OK");
+    assert_eq!(show(&client.read()).matches("killed").count(), 1);
+}
+
+#[test]
+fn a_command_whose_arguments_pass_the_memory_limit_is_not_started() {
+    let (_server, mut client) = stocked(&["--script-maxmemory", "8mb"]);
+    let bomb = "local items, item = {}, string.rep('x', 2^20) for i = 1, 100 do items[i] = item end
+        pcall(redis.call, 'RPUSH', 'list', unpack(items))";
+    after_a_write(&mut client, bomb).assert_error_contains("script-maxmemory");
+    assert!(!client.run("INFO commandstats").text().contains("rpush"));
+    client.run("GET stock").assert_is("\"10\"");
+}

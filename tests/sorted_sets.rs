@@ -107,3 +107,20 @@ fn members_take_little_more_room_than_their_bytes() {
         assert!((14 * len..=most_per_member * len).contains(&usage), "{usage} for {len}");
     }
 }
+
+#[test]
+fn random_picks_from_a_large_set_with_gaps_are_distinct_and_reach_every_member() {
+    let server = TestServer::start(&[]);
+    let script = "for i = 1, 400 do redis.call('ZADD', 'z', i, i) end
+        for i = 1, 400, 2 do redis.call('ZREM', 'z', i) end
+        local function distinct(count)
+            local seen, total = {}, 0
+            for _, member in ipairs(redis.call('ZRANDMEMBER', 'z', count)) do
+                assert(member % 2 == 0)
+                total, seen[member] = total + (seen[member] and 0 or 1), true
+            end
+            return total
+        end
+        return {distinct(50), distinct(-20000), redis.call('ZRANDMEMBER', 'z') % 2}";
+    server.connect().call(&["EVAL", script, "0"]).assert_is("[50, 200, 0]");
+}

@@ -50,7 +50,7 @@ impl Picks {
     ) -> CommandResult {
         let len = items().len();
         let count = self.count(len)?;
-        if !self.may_repeat && (count > len / 4 || are_packed) {
+        if self.takes_one_pass(len) || !self.may_repeat && are_packed {
             // One pass, in which each item has the chance that leaves the rest theirs.
             let mut wanted = count;
             for (item, left) in items().zip((1..=len).rev()) {
@@ -64,11 +64,32 @@ impl Picks {
             return Ok(());
         }
         let unpacked: Vec<_> = if are_packed && count > 1 { items().collect() } else { Vec::new() };
-        let mut seen = HashSet::with_hasher(foldhash::fast::RandomState::default());
-        let positions = std::iter::repeat_with(|| rng.usize(..len));
-        for at in positions.filter(|&at| self.may_repeat || seen.insert(at)).take(count) {
+        let draw = || {
+            let at = rng.usize(..len);
             let item = unpacked.get(at).copied().or_else(|| items().nth(at));
-            write(reply, item.expect("the position is below the length"));
+            (at, item.expect("the position is below the length"))
+        };
+        self.answer_by_drawing(len, draw, reply, write)
+    }
+
+    /// Whether so many of `len` items are wanted, each once, that draws would often repeat.
+    pub fn takes_one_pass(self, len: usize) -> bool {
+        !self.may_repeat && self.count > len / 4
+    }
+
+    /// `draw` gives one of `len` items at random, with a number that tells it from the others.
+    pub fn answer_by_drawing<T>(
+        self,
+        len: usize,
+        draw: impl FnMut() -> (usize, T),
+        reply: &mut Reply,
+        write: impl Fn(&mut Reply, T),
+    ) -> CommandResult {
+        let mut seen = HashSet::with_hasher(foldhash::fast::RandomState::default());
+        let draws = std::iter::repeat_with(draw);
+        let picks = draws.filter(|&(number, _)| self.may_repeat || seen.insert(number));
+        for (_, item) in picks.take(self.count(len)?) {
+            write(reply, item);
             if reply.overflowed() {
                 return Err(CommandError::REPLY_TOO_LARGE);
             }

@@ -40,6 +40,10 @@ flags! {
     WHILE_SUBSCRIBED = 13 "",
     /// Not a write, but refused by read-only scripts.
     MAY_REPLICATE = 14 "",
+    /// Argument 1 is a script, its SHA or a function's name.
+    RUNS_SCRIPT = 15 "",
+    /// May change the connection's name, protocol, subscriptions or the like.
+    SETS_CONNECTION = 16 "",
 }
 
 impl Flags {

@@ -1,11 +1,13 @@
 //! Clients that wait for a key. They are served in the order they came, after a unit commits.
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
+use super::dispatch::PANICKED;
 use super::table::{Handler, Listed};
 use super::{Peer, Session, State};
 use crate::commands::{Args, CommandError, Wait};
@@ -176,7 +178,8 @@ impl State {
         reply.clear();
         reply.set_protocol(waiter.protocol);
         self.tx.select(waiter.db);
-        let result = match handler(&mut self.tx, Args(&args), reply) {
+        let run = AssertUnwindSafe(|| handler(&mut self.tx, Args(&args), reply));
+        let result = match catch_unwind(run).unwrap_or(Err(PANICKED)) {
             Ok(()) if reply.overflowed() => Err(CommandError::REPLY_TOO_LARGE),
             result => result,
         };

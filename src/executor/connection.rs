@@ -17,9 +17,9 @@ pub const COMMANDS: &[Row] = &[
         .doc("db", "Changes the connection's database."),
     Row::new("time", Handler::State(time)).arity(1).flags(&[FAST])
         .doc("", "Gives the Unix time in seconds and microseconds, as of the start of the unit."),
-    Row::new("auth", Handler::Unlocked(auth)).arity(-2).flags(&[NO_SCRIPT, FAST, NO_AUTH, SKIP_MONITOR, SKIP_SLOWLOG])
+    Row::new("auth", Handler::Unlocked(auth)).arity(-2).flags(&[NO_SCRIPT, FAST, NO_AUTH, SKIP_MONITOR, SKIP_SLOWLOG, SETS_CONNECTION])
         .doc("[username] password", "Gives the password. The only user is `default`."),
-    Row::new("hello", Handler::Unlocked(hello)).flags(&[NO_SCRIPT, FAST, NO_AUTH, SKIP_MONITOR, SKIP_SLOWLOG])
+    Row::new("hello", Handler::Unlocked(hello)).flags(&[NO_SCRIPT, FAST, NO_AUTH, SKIP_MONITOR, SKIP_SLOWLOG, SETS_CONNECTION])
         .doc("[protover [AUTH username password] [SETNAME name]]", "Chooses RESP2 or RESP3 and describes the server."),
     Row::new("reset", Handler::State(reset)).arity(1).flags(&[NO_SCRIPT, FAST, NO_AUTH, UNQUEUED, WHILE_SUBSCRIBED])
         .doc("", "Makes the connection as new."),

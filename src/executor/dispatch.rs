@@ -8,14 +8,14 @@ use super::session::ReplyMode;
 use super::state::UnitSavepoint;
 use super::table::{Handler, Listed, table};
 use super::{Busy, Executor, Session, Shared, State};
-use crate::commands::{Args, CommandError, CommandResult, Wait, flags::*};
+use crate::commands::{Args, CommandError, CommandResult, Flags, Wait, flags::*};
 use crate::resp::{Mark, Reply};
 
 /// A batch ends after this long or this much output, so that one pipeline starves nobody.
 const BATCH_NANOS: u64 = 1_000_000;
 const BATCH_REPLY_BYTES: usize = 256 * 1024;
 
-const PANICKED: CommandError =
+pub(super) const PANICKED: CommandError =
     CommandError::Fixed("ERR internal error; the command was rolled back, see the server's log");
 
 impl Executor {
@@ -71,15 +71,15 @@ impl Executor {
         reply: &mut Reply,
     ) {
         let admitted = admit(found, session, args, reply);
-        let command = match admitted
-            .and_then(|command| self.state.permit(command, session).map(|()| command))
-        {
-            Ok(command) => command,
+        let permitted =
+            admitted.and_then(|command| Ok((command, self.state.permit(command, session, args)?)));
+        let (command, flags) = match permitted {
+            Ok(permitted) => permitted,
             Err(error) => return self.state.reject(found, session, error, reply),
         };
         if session.multi.is_open() && !command.spec.flags.has(UNQUEUED) {
             let limit = self.state.config.client_query_buffer_limit;
-            if let Err(error) = session.multi.enqueue(command, args, limit, reply) {
+            if let Err(error) = session.multi.enqueue(command, flags, args, limit, reply) {
                 self.state.reject(found, session, error, reply);
             }
             return;
@@ -88,19 +88,20 @@ impl Executor {
         let start = reply.mark();
         match catch_unwind(AssertUnwindSafe(|| self.run(command, session, args, reply))) {
             Ok(None) if reply.overflowed() => {
-                self.abandon_unit(start, &CommandError::REPLY_TOO_LARGE, reply)
+                self.abandon_unit(session, start, &CommandError::REPLY_TOO_LARGE, reply)
             }
             Ok(None) => {}
             Ok(Some(wait)) => self.state.block(session, command, args, *wait, reply.protocol()),
-            Err(_) => self.abandon_unit(start, &PANICKED, reply),
+            Err(_) => self.abandon_unit(session, start, &PANICKED, reply),
         }
         let db = self.state.tx.selected();
         match self.state.end_unit() {
             Ok(()) => session.db = db,
             // A read that only removed expired keys has the right answer without that.
             Err(_) if session.blocked.is_some() || is_plain_read(command) => {}
-            Err(refusal) => self.abandon_unit(start, &refusal, reply),
+            Err(refusal) => self.abandon_unit(session, start, &refusal, reply),
         }
+        session.before_exec = None;
     }
 
     /// Runs one command of a unit and times it. It gives back what the command would wait for.
@@ -131,8 +132,15 @@ impl Executor {
     }
 
     #[cold]
-    fn abandon_unit(&mut self, start: Mark, error: &CommandError, reply: &mut Reply) {
+    fn abandon_unit(
+        &mut self,
+        session: &mut Session,
+        start: Mark,
+        error: &CommandError,
+        reply: &mut Reply,
+    ) {
         self.state.roll_back_to(UnitSavepoint::default());
+        self.state.restore_connection(session, reply);
         reply.truncate(start);
         reply.error(error.text());
         self.state.stats.count_error(error.text());
@@ -207,17 +215,22 @@ impl State {
         wait
     }
 
-    /// Whether the server is in a state to run the command, or to queue it.
+    /// Whether the server is in a state to run the command, or to queue it. It gives the flags
+    /// that the command was judged by.
     #[inline]
-    fn permit(&mut self, command: &Listed, session: &Session) -> CommandResult {
+    fn permit(
+        &mut self,
+        command: &Listed,
+        session: &Session,
+        args: Args<'_>,
+    ) -> CommandResult<Flags> {
         let mut flags = command.spec.flags;
         if session.multi.is_open() {
-            // Queueing takes memory whatever the command, and EXEC answers for the whole queue.
-            flags = match command.spec.name {
-                _ if !flags.has(UNQUEUED) => flags.with(DENY_OOM),
-                "exec" => session.multi.flags(),
-                _ => flags,
-            };
+            if flags.has(RUNS_SCRIPT) {
+                flags = flags.with(self.declared_flags(command, args));
+            } else if flags.has(UNQUEUED) && command.spec.name == "exec" {
+                flags = session.multi.flags();
+            }
         }
         if self.config.maxmemory > 0 {
             let is_short = self.is_out_of_memory();
@@ -228,8 +241,8 @@ impl State {
         }
         match &self.write_refusal {
             Some(refusal) if flags.has(WRITE) => Err(refusal.clone()),
-            Some(_) => self.check_freshness(command, flags),
-            None => Ok(()),
+            Some(_) => self.check_freshness(command, flags).map(|()| flags),
+            None => Ok(flags),
         }
     }
 

@@ -3,8 +3,10 @@
 use std::time::Duration;
 
 use super::{Executor, State};
+use crate::{memory, store};
 
 const STEP_NANOS: u64 = 500_000;
+const PAGE_CHECK_NANOS: u64 = 500_000_000;
 const IDLE_PAUSE: Duration = Duration::from_millis(100);
 /// While many keys are due, steps follow each other this closely.
 const BUSY_PAUSE: Duration = Duration::from_millis(1);
@@ -21,6 +23,7 @@ impl Executor {
         }
         self.state.close_idle_clients();
         self.free_dropped_scripts();
+        self.state.return_unused_pages();
         IDLE_PAUSE
     }
 }
@@ -47,6 +50,16 @@ impl State {
             self.begin_unit(0);
             // The unit is empty, and each client that is served hears of its own failure.
             let _ = self.end_unit();
+        }
+    }
+
+    /// The allocator does that by itself only while it is in use.
+    fn return_unused_pages(&mut self) {
+        if self.clock.abs_diff(self.pages_checked) >= PAGE_CHECK_NANOS {
+            self.pages_checked = self.clock;
+            if memory::has_shrunk() {
+                store::release_pages_in_background();
+            }
         }
     }
 

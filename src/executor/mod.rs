@@ -8,6 +8,8 @@ mod dispatch;
 mod functions;
 mod housekeeping;
 mod missing;
+#[cfg(test)]
+mod panic_tests;
 mod payloads;
 mod peer;
 mod persistence;
@@ -33,10 +35,8 @@ pub use shared::{Busy, Shared, Shutdown};
 pub use state::State;
 
 use crate::config::Config;
+pub use crate::script::REDIS_VERSION;
 use crate::script::{Outcome, Vm};
-
-/// The version of Redis whose behaviour is followed.
-pub const REDIS_VERSION: &str = "8.8.0";
 
 pub struct Executor {
     /// Everything that a script can reach.

@@ -105,12 +105,12 @@ impl Peer {
     }
 
     /// Sends a message that the client did not ask for, and closes it if too many are waiting.
-    pub fn deliver(&self, bytes: &[u8], limit: OutputLimit) {
+    pub fn deliver(&self, [head, tail]: [&[u8]; 2], limit: OutputLimit) {
         self.post(|mailbox| {
             if mailbox.mail.closed {
                 return;
             }
-            let waiting = mailbox.unsent + mailbox.mail.bytes.len() + bytes.len();
+            let waiting = mailbox.unsent + mailbox.mail.bytes.len() + head.len() + tail.len();
             if limit.is_passed(waiting, &mut mailbox.over_soft_limit_since) {
                 tracing::warn!(
                     client = self.id,
@@ -119,7 +119,8 @@ impl Peer {
                 );
                 mailbox.mail = Mail { closed: true, ..Mail::default() };
             } else {
-                mailbox.mail.bytes.extend_from_slice(bytes);
+                mailbox.mail.bytes.extend_from_slice(head);
+                mailbox.mail.bytes.extend_from_slice(tail);
             }
         });
     }

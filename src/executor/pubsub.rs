@@ -1,5 +1,6 @@
 //! Channels, patterns and shard channels. A message is held until its unit commits.
 
+use std::cell::LazyCell;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -7,9 +8,10 @@ use super::table::{Handler, Row};
 use super::{Peer, Session, State};
 use crate::commands::{Args, CommandError, CommandResult, Flags, flags::*};
 use crate::config::OutputLimit;
-use crate::resp::{Protocol, Reply, glob};
+use crate::resp::{Protocol, Reply, glob, write_bulk, write_header, write_request};
 
-const SUBSCRIBING: &[Flags] = &[PUBSUB, NO_SCRIPT, WHILE_SUBSCRIBED];
+const LEAVING: &[Flags] = &[PUBSUB, NO_SCRIPT, WHILE_SUBSCRIBED, SETS_CONNECTION];
+const SUBSCRIBING: &[Flags] = &[PUBSUB, NO_SCRIPT, WHILE_SUBSCRIBED, SETS_CONNECTION, DENY_OOM];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Row] = &[
@@ -19,11 +21,11 @@ pub const COMMANDS: &[Row] = &[
         .doc("pattern...", "Listens to the channels that match patterns."),
     Row::new("ssubscribe", Handler::State(subscribe::<SHARD>)).arity(-2).flags(SUBSCRIBING)
         .doc("channel...", "Listens to shard channels."),
-    Row::new("unsubscribe", Handler::State(unsubscribe::<CHANNEL>)).flags(SUBSCRIBING)
+    Row::new("unsubscribe", Handler::State(unsubscribe::<CHANNEL>)).flags(LEAVING)
         .doc("[channel...]", "Stops listening to these channels, or all."),
-    Row::new("punsubscribe", Handler::State(unsubscribe::<PATTERN>)).flags(SUBSCRIBING)
+    Row::new("punsubscribe", Handler::State(unsubscribe::<PATTERN>)).flags(LEAVING)
         .doc("[pattern...]", "Stops listening to these patterns, or all."),
-    Row::new("sunsubscribe", Handler::State(unsubscribe::<SHARD>)).flags(SUBSCRIBING)
+    Row::new("sunsubscribe", Handler::State(unsubscribe::<SHARD>)).flags(LEAVING)
         .doc("[channel...]", "Stops listening to these shard channels, or all."),
     Row::new("publish", Handler::State(publish::<CHANNEL>)).arity(3).flags(&[PUBSUB, FAST, MAY_REPLICATE])
         .doc("channel message", "Sends a message when the unit commits."),
@@ -52,7 +54,7 @@ const MAX_SUBSCRIPTIONS: usize = 1 << 20;
 type Name = Box<[u8]>;
 type Listeners = BTreeMap<u64, Arc<Peer>>;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Subscriptions {
     names: [BTreeSet<Name>; 3],
     total: usize,
@@ -80,6 +82,8 @@ impl Subscriptions {
 /// One frame in RESP2, with those who were listening when it was published.
 struct Held {
     frame: Vec<u8>,
+    /// The rest of the frame, which all the patterns that match one message share.
+    tail: Option<Arc<Vec<u8>>>,
     listeners: Vec<Arc<Peer>>,
     /// The frame is the request itself, for the replication stream.
     is_for_replicas: bool,
@@ -104,7 +108,7 @@ impl PubSub {
 
     /// Holds any other frame that must not be seen before the unit commits.
     pub fn hold_at(&mut self, place: usize, frame: Vec<u8>, listeners: Vec<Arc<Peer>>) {
-        self.held.insert(place, Held { frame, listeners, is_for_replicas: false });
+        self.held.insert(place, Held { frame, tail: None, listeners, is_for_replicas: false });
     }
 
     pub fn held_for_replicas(&self) -> impl Iterator<Item = &[u8]> + Clone {
@@ -116,13 +120,13 @@ impl PubSub {
     }
 
     pub fn deliver_held(&mut self, limit: OutputLimit) {
-        for Held { mut frame, listeners, .. } in self.held.drain(..) {
+        for Held { mut frame, tail, listeners, .. } in self.held.drain(..) {
             for peer in listeners {
                 if let kind @ (b'*' | b'>') = &mut frame[0] {
                     *kind =
                         if peer.profile.lock().protocol == Protocol::Resp3 { b'>' } else { b'*' };
                 }
-                peer.deliver(&frame, limit);
+                peer.deliver([&frame, tail.as_deref().map_or(&[], Vec::as_slice)], limit);
             }
         }
         self.held.shrink_to(1024);
@@ -134,6 +138,19 @@ impl PubSub {
         {
             names.iter().for_each(|name| self.remove(kind, name, session.peer.id));
         }
+    }
+
+    /// Gives a session these subscriptions in place of its own.
+    pub fn resubscribe(&mut self, session: &mut Session, subscriptions: Subscriptions) {
+        self.unsubscribe_all(session);
+        for (kind, names) in subscriptions.names.iter().enumerate() {
+            names.iter().for_each(|name| self.add(kind, name, &session.peer));
+        }
+        session.subscriptions = subscriptions;
+    }
+
+    fn add(&mut self, kind: usize, name: &[u8], peer: &Arc<Peer>) {
+        self.listeners[kind].entry(name.into()).or_default().insert(peer.id, peer.clone());
     }
 
     fn remove(&mut self, kind: usize, name: &[u8], client: u64) {
@@ -161,10 +178,7 @@ fn subscribe<const KIND: usize>(
     session.peer.profile.lock().protocol = reply.protocol();
     for &name in &args[1..] {
         own.total += usize::from(own.names[KIND].insert(name.into()));
-        state.pubsub.listeners[KIND]
-            .entry(name.into())
-            .or_default()
-            .insert(session.peer.id, session.peer.clone());
+        state.pubsub.add(KIND, name, &session.peer);
         own.confirm(KIND, b"subscribe", Some(name), reply);
     }
     Ok(())
@@ -199,31 +213,43 @@ fn publish<const KIND: usize>(
     reply: &mut Reply,
 ) -> CommandResult {
     let (PubSub { listeners, held }, channel, message) = (&mut state.pubsub, args[1], args[2]);
-    let mut receivers = 0;
-    let mut hold = |parts: &[&[u8]], listeners: &Listeners| {
+    let frame_of = |parts: &[&[u8]]| {
         let mut frame = Vec::with_capacity(channel.len() + message.len() + 96);
-        crate::resp::write_request(&mut frame, parts);
+        write_request(&mut frame, parts);
+        frame
+    };
+    let mut receivers = 0;
+    let mut hold = |frame, tail, listeners: &Listeners| {
         held.push(Held {
             frame,
+            tail,
             listeners: listeners.values().cloned().collect(),
             is_for_replicas: false,
         });
         receivers += listeners.len();
     };
     if let Some(listeners) = listeners[KIND].get(channel) {
-        hold(&[if KIND == SHARD { b"smessage" } else { b"message" }, channel, message], listeners);
+        let kind: &[u8] = if KIND == SHARD { b"smessage" } else { b"message" };
+        hold(frame_of(&[kind, channel, message]), None, listeners);
     }
     if KIND == CHANNEL {
+        let tail = LazyCell::new(|| {
+            let mut tail = Vec::with_capacity(channel.len() + message.len() + 64);
+            [channel, message].iter().for_each(|part| write_bulk(&mut tail, part));
+            Arc::new(tail)
+        });
         for (pattern, listeners) in
             listeners[PATTERN].iter().filter(|(pattern, _)| glob::matches(pattern, channel))
         {
-            hold(&[b"pmessage", pattern, channel, message], listeners);
+            let mut head = Vec::with_capacity(pattern.len() + 48);
+            write_header(&mut head, b'*', 4);
+            [b"pmessage", &pattern[..]].iter().for_each(|part| write_bulk(&mut head, part));
+            hold(head, Some(Arc::clone(&tail)), listeners);
         }
     }
     if state.replication.is_feeding {
-        let mut frame = Vec::with_capacity(channel.len() + message.len() + 64);
-        crate::resp::write_request(&mut frame, &args);
-        held.push(Held { frame, listeners: Vec::new(), is_for_replicas: true });
+        let frame = frame_of(&args);
+        held.push(Held { frame, tail: None, listeners: Vec::new(), is_for_replicas: true });
     }
     reply.count(receivers);
     Ok(())

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::table::{Listed, table};
 use super::{Busy, Executor, Session, Shared, State};
-use crate::commands::{Args, CommandError, CommandResult, flags::*};
+use crate::commands::{self, Args, CommandError, CommandResult, flags::*};
 use crate::memory;
 use crate::resp::Reply;
 use crate::resp::number::parse_int;
@@ -77,7 +77,7 @@ impl Executor {
         let is_short_of_memory =
             state.tx.frees_at_once && !program.flags.contains(Flags::ALLOW_OOM);
         // A script that declares that it writes is refused before it starts.
-        if !program.flags.intersects(Flags::UNDECLARED | Flags::NO_WRITES) {
+        if program.flags.declare_writes() {
             if read_only {
                 return Err(CommandError::Fixed(
                     "ERR Can not execute a script with write flag using *_ro command.",
@@ -141,10 +141,35 @@ impl Executor {
 impl State {
     #[inline]
     pub(super) fn script_limits(&self) -> Limits {
+        // Others have been waiting since the unit began, which for an EXEC is before this script.
+        let waited_ms = self.clock.saturating_sub(self.unit_clock) / 1_000_000;
         Limits {
-            late_after_ms: self.config.busy_reply_threshold,
+            late_after_ms: match self.config.busy_reply_threshold {
+                0 => 0,
+                threshold => threshold.saturating_sub(waited_ms).max(1),
+            },
             timeout_ms: self.config.script_timeout,
             memory_bytes: self.config.script_maxmemory,
+        }
+    }
+
+    /// What a queued script has declared that it does, so that the whole transaction is refused
+    /// where the script would be.
+    pub(super) fn declared_flags(&self, command: &Listed, args: Args<'_>) -> commands::Flags {
+        let declared = match command.spec.name {
+            "eval" | "eval_ro" => Flags::of_script(args[1]),
+            "evalsha" | "evalsha_ro" => {
+                self.catalog.script_by_sha(args[1]).map(|script| script.program.flags)
+            }
+            _ => {
+                let function = self.catalog.function(args[1]);
+                function.map(|(library, index)| library.functions[*index].program.flags)
+            }
+        };
+        match declared.filter(|flags| flags.declare_writes()) {
+            Some(flags) if flags.contains(Flags::ALLOW_OOM) => WRITE,
+            Some(_) => WRITE.with(DENY_OOM),
+            None => commands::Flags::default(),
         }
     }
 

@@ -10,8 +10,8 @@ use crate::commands::{Args, CommandError, CommandResult, Flags, Keys, flags::*};
 use crate::resp::Reply;
 use crate::script::{LoadError, Program, Script, Sha};
 
-pub(super) const RUN: &[Flags] = &[NO_SCRIPT, SKIP_MONITOR, MAY_REPLICATE];
-pub(super) const RUN_READ_ONLY: &[Flags] = &[READONLY, NO_SCRIPT, SKIP_MONITOR];
+pub(super) const RUN: &[Flags] = &[NO_SCRIPT, SKIP_MONITOR, MAY_REPLICATE, RUNS_SCRIPT];
+pub(super) const RUN_READ_ONLY: &[Flags] = &[READONLY, NO_SCRIPT, SKIP_MONITOR, RUNS_SCRIPT];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Row] = &[

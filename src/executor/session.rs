@@ -4,12 +4,13 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::Peer;
+use super::peer::Profile;
 use super::pubsub::Subscriptions;
 use super::replication::Handshake;
 use super::transactions::{Multi, Watches};
+use super::{Peer, State};
 use crate::persist::Exposure;
-use crate::resp::Reply;
+use crate::resp::{Protocol, Reply};
 use crate::store::Millis;
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -38,6 +39,29 @@ pub struct Session {
     pub(super) subscriptions: Subscriptions,
     pub(super) reply_mode: ReplyMode,
     pub(super) last_command: &'static str,
+    /// Kept during an EXEC whose commands may change the connection.
+    pub(super) before_exec: Option<Box<Remembered>>,
+}
+
+pub(super) struct Remembered {
+    authenticated: bool,
+    protocol: Protocol,
+    reply_mode: ReplyMode,
+    subscriptions: Subscriptions,
+    profile: Profile,
+}
+
+impl State {
+    /// Makes the connection as it was before a unit that has failed as a whole.
+    #[cold]
+    pub(super) fn restore_connection(&mut self, session: &mut Session, reply: &mut Reply) {
+        self.tx.select(session.db);
+        let Some(before) = session.before_exec.take() else { return };
+        (session.authenticated, session.reply_mode) = (before.authenticated, before.reply_mode);
+        reply.set_protocol(before.protocol);
+        *session.peer.profile.lock() = before.profile;
+        self.pubsub.resubscribe(session, before.subscriptions);
+    }
 }
 
 impl Session {
@@ -55,7 +79,19 @@ impl Session {
             subscriptions: Subscriptions::default(),
             reply_mode: ReplyMode::default(),
             last_command: "NULL",
+            before_exec: None,
         }
+    }
+
+    #[cold]
+    pub(super) fn remember_connection(&mut self, reply: &Reply) {
+        self.before_exec = Some(Box::new(Remembered {
+            authenticated: self.authenticated,
+            protocol: reply.protocol(),
+            reply_mode: self.reply_mode,
+            subscriptions: self.subscriptions.clone(),
+            profile: self.peer.profile.lock().clone(),
+        }));
     }
 
     /// Whether the next request may run now.

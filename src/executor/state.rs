@@ -27,6 +27,8 @@ pub struct State {
     pub(super) stats: Stats,
     /// The size of the Lua heap, as housekeeping last saw it.
     pub(super) lua_heap: usize,
+    /// When housekeeping last looked for pages to give back.
+    pub(super) pages_checked: u64,
     pub(super) admin: Admin,
     pub(super) blocked: Blocked,
     pub(super) pubsub: PubSub,
@@ -63,6 +65,7 @@ impl State {
             config: config.clone(),
             stats: Stats::default(),
             lua_heap: 0,
+            pages_checked: 0,
             admin: Admin::default(),
             blocked: Blocked::default(),
             pubsub: PubSub::default(),

@@ -44,6 +44,8 @@ const FAMILIES: &[(&str, &[Row])] = &[
     ("server", admin::config::COMMANDS),
     ("server", admin::info::COMMANDS),
     ("server", persistence::commands::COMMANDS),
+    #[cfg(test)]
+    ("server", super::panic_tests::COMMANDS),
 ];
 
 pub struct Listed {

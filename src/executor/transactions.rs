@@ -64,12 +64,18 @@ impl Multi {
     pub fn enqueue(
         &mut self,
         command: &'static Listed,
+        flags: Flags,
         args: Args<'_>,
         limit: usize,
         reply: &mut Reply,
     ) -> CommandResult {
+        if self.wants_rollback && flags.has(ADMIN) {
+            return Err(CommandError::Fixed(
+                "ERR MULTI ROLLBACK takes no administrative command, since those cannot be undone",
+            ));
+        }
         if self.phase == Phase::Queueing {
-            self.flags = self.flags.with(command.spec.flags);
+            self.flags = self.flags.with(flags);
             self.commands.push(command);
             self.requests.push(&args);
             if self.requests.size() + size_of_val(&self.commands[..]) > limit {
@@ -204,7 +210,13 @@ fn exec(
     session.watches.drop_all();
     session.watches.release_dropped(&mut state.tx.observed);
     let mut queue = std::mem::take(&mut session.multi);
+    if queue.flags.has(SETS_CONNECTION) {
+        session.remember_connection(reply);
+    }
     let result = run_queue(executor, session, &queue, reply);
+    if result.is_err() {
+        executor.state.restore_connection(session, reply);
+    }
     queue.close();
     session.multi = queue;
     result
@@ -217,7 +229,6 @@ fn run_queue(
     reply: &mut Reply,
 ) -> CommandResult {
     let rolls_back = queue.wants_rollback || executor.state.config.rollback_on_error;
-    let db = executor.state.tx.selected();
     let mut args = SmallVec::<[&[u8]; 16]>::new();
     reply.array(queue.commands.len());
     for (at, (command, request)) in queue.commands.iter().zip(queue.requests.iter()).enumerate() {
@@ -233,7 +244,6 @@ fn run_queue(
         // An error from a handler takes back all that it did, here the whole transaction.
         if rolls_back && let Some(cause) = reply.error_at(start) {
             executor.state.stats.transactions.rollbacks += 1;
-            executor.state.tx.select(db);
             let lead = format!(
                 "EXECABORT Transaction rolled back because command {} ({}) failed: ",
                 at + 1,

@@ -37,10 +37,10 @@ pub fn install(stack: &mut Stack<'_>) {
     stack.define("setresp", setresp);
     stack.define("set_repl", set_repl);
     stack.define("acl_check_cmd", acl_check_cmd);
-    let [major, minor, patch] = REDIS_VERSION;
-    stack.define_text("REDIS_VERSION", format!("{major}.{minor}.{patch}"));
+    stack.define_text("REDIS_VERSION", REDIS_VERSION);
+    let parts = REDIS_VERSION.split('.').flat_map(str::parse::<u32>);
     for (name, value) in [
-        ("REDIS_VERSION_NUM", u32::from_be_bytes([0, major, minor, patch])),
+        ("REDIS_VERSION_NUM", parts.fold(0, |number, part| number << 8 | part)),
         ("LOG_DEBUG", 0),
         ("LOG_VERBOSE", 1),
         ("LOG_NOTICE", 2),
@@ -68,13 +68,19 @@ fn call(stack: &mut Stack<'_>, raises: bool) -> usize {
     let mut reply = context.tokens.borrow_mut();
     reply.clear();
     reply.set_protocol(context.settings.protocol.get());
-    reply.set_limit(context.meter.room());
+    let room = context.meter.room();
+    reply.set_limit(room);
     if context.reports_lines.get() {
         report_line(stack);
     }
-    if let Err(problem) =
-        with_command(stack, |args| context.with_host(|host| host.call(args, &mut reply)))
-    {
+    let run = |args: &[&[u8]]| {
+        // One string can be passed thousands of times, and the command would store each.
+        if args.iter().map(|arg| arg.len()).sum::<usize>() > room {
+            return context.stop_run(Stop::OutOfMemory);
+        }
+        context.with_host(|host| host.call(args, &mut reply));
+    };
+    if let Err(problem) = with_command(stack, run) {
         reply.error(problem);
     }
     if reply.overflowed() {

@@ -31,6 +31,16 @@ impl Flags {
         FLAG_NAMES.iter().find(|(known, _)| known.as_bytes() == name).map(|&(_, flag)| flag)
     }
 
+    /// The flags in a script's source, unless its `#!` line is faulty.
+    pub fn of_script(source: &[u8]) -> Option<Self> {
+        of_script(source).ok().map(|(flags, _)| flags)
+    }
+
+    #[inline]
+    pub fn declare_writes(self) -> bool {
+        !self.intersects(Self::UNDECLARED | Self::NO_WRITES)
+    }
+
     pub fn names(self) -> Vec<&'static str> {
         FLAG_NAMES.iter().filter(|(_, flag)| self.contains(*flag)).map(|&(name, _)| name).collect()
     }

@@ -31,8 +31,8 @@ pub use watchdog::Interrupter;
 
 use crate::resp::Reply;
 
-/// The release of Redis whose scripting API this follows.
-pub const REDIS_VERSION: [u8; 3] = [8, 8, 0];
+/// The release of Redis whose behaviour is followed.
+pub const REDIS_VERSION: &str = "8.8.0";
 
 /// What a running script needs from the server, or from whatever stands in for one.
 pub trait Host {

@@ -124,10 +124,12 @@ impl Watch {
 pub struct Interrupter(Arc<Watch>);
 
 impl Interrupter {
-    /// Stops the running script. If that script is late and this gives true, it will not commit.
+    /// Stops the running script if it is late. If this gives true, it will not commit.
     pub fn kill(&self) -> bool {
         let run = self.0.run.load(Acquire);
-        run % 2 == 1 && !self.0.post(run, false, Some(Stop::Killed)).settled
+        run % 2 == 1
+            && self.0.update(run, |_| {}).late
+            && !self.0.post(run, false, Some(Stop::Killed)).settled
     }
 
     /// From now on, stops every script that runs for more than a few milliseconds.

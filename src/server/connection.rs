@@ -17,7 +17,7 @@ use super::durability;
 use super::replication;
 use super::socket::AsyncSocket;
 use crate::commands::Args;
-use crate::executor::{Session, execute_while_busy};
+use crate::executor::{Executor, Session, execute_while_busy};
 use crate::resp::{Parsed, Protocol, Reply, RequestLimits, RequestParser};
 
 const MAX_BATCH_REQUESTS: usize = 256;
@@ -255,9 +255,11 @@ impl Connection {
             .iter()
             .scan(0, |start, &(end, _)| Some(Args(&args[std::mem::replace(start, end)..end])));
         let (session, reply) = (&mut self.session, &mut self.reply);
-        let done = match (!ends.is_empty()).then(|| self.hub.lock()) {
+        let run =
+            |executor: &mut Executor| executor.execute_batch(session, requests.clone(), reply);
+        let done = match (!ends.is_empty()).then(|| self.hub.try_with_executor(run)) {
             None => 0,
-            Some(Ok(mut executor)) => executor.execute_batch(session, requests, reply),
+            Some(Ok(done)) => done,
             Some(Err(busy)) => {
                 requests.take(1).for_each(|args| {
                     execute_while_busy(&self.hub.shared, busy, session, args, reply)

@@ -1,5 +1,6 @@
 //! The executor behind its lock. No thread waits for the lock while a late script holds it.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
@@ -9,6 +10,9 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
 
 use crate::executor::{Busy, Executor, Shared};
+
+/// `EX_SOFTWARE` of sysexits.h.
+const INTERNAL_ERROR: i32 = 70;
 
 pub struct Hub {
     executor: Mutex<Executor>,
@@ -55,17 +59,36 @@ impl Hub {
         }
     }
 
+    /// Runs `work` under the lock, unless a script is late.
+    #[inline]
+    pub fn try_with_executor<T>(&self, work: impl FnOnce(&mut Executor) -> T) -> Result<T, Busy> {
+        let mut executor = self.lock()?;
+        Ok(or_exit(|| work(&mut executor)))
+    }
+
     /// Runs `work` under the lock, after any late script.
     pub async fn with_executor<T>(&self, work: impl FnOnce(&mut Executor) -> T) -> T {
         loop {
             if let Ok(mut executor) = self.lock() {
-                let result = work(&mut executor);
-                executor.state.submit();
-                return result;
+                return or_exit(|| {
+                    let result = work(&mut executor);
+                    executor.state.submit();
+                    result
+                });
             }
             self.shared.until_not_busy().await;
         }
     }
+}
+
+/// A command's panic is rolled back and never gets here. Any other may have struck in the middle
+/// of a commit or a rollback, so the process ends before the lock is released.
+#[inline]
+fn or_exit<T>(work: impl FnOnce() -> T) -> T {
+    catch_unwind(AssertUnwindSafe(work)).unwrap_or_else(|_| {
+        tracing::error!("Exiting after an internal error, so that no half-done unit is seen");
+        std::process::exit(INTERNAL_ERROR)
+    })
 }
 
 /// Gives this thread's other tasks to a new thread, and returns once tasks are running again.
@@ -77,4 +100,28 @@ pub fn hand_off_sockets() {
         runtime.spawn(async move { running.send(()) });
         let _ = is_running.recv_timeout(Duration::from_secs(1));
     });
+}
+
+#[cfg(test)]
+mod tests {
+    use std::process::Command;
+
+    use super::*;
+    use crate::config::Config;
+
+    #[test]
+    fn a_panic_that_no_rollback_covers_ends_the_process() {
+        const IS_CHILD: &str = "TIDELOCK_TEST_CHILD";
+        if std::env::var_os(IS_CHILD).is_some() {
+            let shared = Arc::new(Shared::new(Config::in_memory(), || {}));
+            let hub = Hub::new(Executor::new(Config::in_memory(), shared));
+            let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+            return runtime.block_on(hub.with_executor(|_| panic!("in housekeeping")));
+        }
+        let child = Command::new(std::env::current_exe().unwrap())
+            .arg("a_panic_that_no_rollback_covers_ends_the_process")
+            .env(IS_CHILD, "1")
+            .output();
+        assert_eq!(child.unwrap().status.code(), Some(INTERNAL_ERROR));
+    }
 }

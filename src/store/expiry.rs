@@ -123,6 +123,6 @@ impl Tx {
 
     pub(super) fn remove_expired(&mut self, db: usize, key: Key<'_>) {
         self.remove(db, key);
-        self.counters.expired += 1;
+        self.journal.expired += 1;
     }
 }

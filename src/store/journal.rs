@@ -75,6 +75,8 @@ pub(super) struct Journal {
     touches: Vec<Touch>,
     pub effects: Effects,
     pub wants_effects: bool,
+    /// How many keys it has removed for having expired.
+    pub expired: u64,
 }
 
 impl Journal {
@@ -114,6 +116,7 @@ pub struct Savepoint {
     kept: usize,
     touches: usize,
     effects: EffectsEnd,
+    expired: u64,
 }
 
 impl Savepoint {
@@ -133,6 +136,7 @@ impl Tx {
             kept: journal.kept.0.len(),
             touches: journal.touches.len(),
             effects: journal.effects.end(),
+            expired: journal.expired,
         }
     }
 
@@ -158,6 +162,7 @@ impl Tx {
         self.journal.kept.0.truncate(savepoint.kept);
         self.journal.touches.truncate(savepoint.touches);
         self.journal.effects.truncate(savepoint.effects);
+        self.journal.expired = savepoint.expired;
         if !self.has_changes() {
             self.shrink_journal();
         }
@@ -173,6 +178,7 @@ impl Tx {
             changed(touch.key);
         }
         self.counters.changes += self.journal.undo.len() as u64;
+        self.counters.expired += std::mem::take(&mut self.journal.expired);
         while let Some((_, undo)) = self.journal.undo.pop() {
             match undo {
                 Undo::Displaced(entry) if entry.held().is_some() => {

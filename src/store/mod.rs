@@ -28,6 +28,7 @@ pub use entry::Entry;
 pub use expiry::{ExpiryMode, Sweep};
 pub use journal::{Kept, KeptBytes, Savepoint};
 pub use observed::{Observed, ObservedKey};
+pub use reclaim::release_pages_in_background;
 pub use snapshot::SnapshotEncoder;
 pub use table::{Table, hash_bytes};
 pub use tx::{Counters, Expiry, Tx};

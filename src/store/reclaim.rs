@@ -20,3 +20,14 @@ pub(super) fn in_background(garbage: impl Send + 'static) {
     });
     let _ = QUEUE.try_send(Box::new(garbage));
 }
+
+/// Gives freed pages back to the system, after the values that are waiting.
+pub fn release_pages_in_background() {
+    struct Release;
+    impl Drop for Release {
+        fn drop(&mut self) {
+            crate::memory::release_unused();
+        }
+    }
+    in_background(Release);
+}

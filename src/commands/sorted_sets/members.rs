@@ -3,7 +3,7 @@
 use smallvec::SmallVec;
 
 use super::Shape;
-use crate::commands::random::{self, Picks};
+use crate::commands::random::Picks;
 use crate::commands::scan::{self, Scan};
 use crate::commands::{Args, CommandError, CommandResult};
 use crate::resp::Reply;
@@ -163,14 +163,20 @@ pub fn zrandmember(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandRes
     let picks = (args.len() > 2).then(|| Picks::parse(args, "WITHSCORES")).transpose()?;
     let empty = SortedSet::default();
     let set = tx.get(args[1])?.unwrap_or(&empty);
+    let mut rng = tx.rng();
     let Some((picks, with_scores)) = picks else {
-        reply.bulk_or_null(random::one(tx.rng(), set.iter()).map(|(member, _)| member));
+        reply.bulk_or_null(
+            (set.len() > 0).then(|| set.draw(&mut rng)).map(|(_, (member, _))| member),
+        );
         return Ok(());
     };
     let shape = Shape::of(with_scores, reply);
     shape.begin(reply, picks.count(set.len())?);
-    let items = (|| set.iter(), set.is_packed());
-    picks.answer(tx.rng(), items, reply, |reply, item| shape.write_item(reply, item))
+    let write = |reply: &mut Reply, item| shape.write_item(reply, item);
+    if set.is_packed() || picks.takes_one_pass(set.len()) {
+        return picks.answer(rng, (|| set.iter(), set.is_packed()), reply, write);
+    }
+    picks.answer_by_drawing(set.len(), || set.draw(&mut rng), reply, write)
 }
 
 pub fn zscan(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {

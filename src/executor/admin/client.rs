@@ -12,7 +12,7 @@ use crate::resp::number::parse_int;
 use crate::resp::{Protocol, Reply};
 use crate::store::Millis;
 
-const OWN: &[Flags] = &[NO_SCRIPT];
+const OWN: &[Flags] = &[NO_SCRIPT, SETS_CONNECTION];
 const OTHERS: &[Flags] = &[ADMIN, NO_SCRIPT];
 
 #[rustfmt::skip]

@@ -20,11 +20,11 @@ pub fn install(stack: &mut Stack<'_>) {
     stack.define("unpack", |stack: &mut Stack<'_>| unpack(stack, 0, 0));
     stack.define("unpack_one", |stack: &mut Stack<'_>| {
         let offset = stack.optional_integer(1, 0);
-        unpack(stack, 1, offset as i32)
+        unpack(stack, 1, offset)
     });
     stack.define("unpack_limit", |stack: &mut Stack<'_>| {
         let (limit, offset) = (stack.check_integer(1), stack.optional_integer(2, 0));
-        unpack(stack, limit as i32, offset as i32)
+        unpack(stack, limit, offset)
     });
     stack.define_text("_NAME", "cmsgpack");
     stack.define_text("_DESCRIPTION", "MessagePack for Lua");
@@ -84,7 +84,7 @@ fn pack_table(stack: &Stack<'_>, out: &mut ByteBuf, table: Table<'_>, depth: usi
 }
 
 /// Unpacks `limit` values after the next offset, or all of them alone if both numbers are 0.
-fn unpack(stack: &mut Stack<'_>, limit: i32, offset: i32) -> usize {
+fn unpack(stack: &mut Stack<'_>, limit: i64, offset: i64) -> usize {
     let input = stack.check_text(0);
     let len = input.len();
     if offset < 0 || limit < 0 {

@@ -57,6 +57,16 @@ impl Large {
         self.find(hash_bytes(member), member).map(|slot| self.slots[slot].score)
     }
 
+    /// A random item of a set that has some, and its slot. Few draws find a vacant one.
+    pub fn draw(&self, rng: &mut fastrand::Rng) -> (usize, Item<'_>) {
+        loop {
+            let number = rng.u32(..self.slots.end());
+            if !self.slots[number].is_vacant() {
+                return (number as usize, self.slots[number].item());
+            }
+        }
+    }
+
     pub fn rank(&self, member: &[u8]) -> Option<(usize, f64)> {
         let slot = self.find(hash_bytes(member), member)?;
         let score = self.slots[slot].score;

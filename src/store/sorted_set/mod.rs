@@ -99,6 +99,17 @@ impl SortedSet {
         self.range(0..self.len(), Direction::Ascending)
     }
 
+    /// A random item, with a number that no other has. The set must not be empty.
+    pub fn draw(&self, rng: &mut fastrand::Rng) -> (usize, Item<'_>) {
+        match &self.0 {
+            Form::Small(small) => {
+                let at = rng.usize(..self.len());
+                (at, small.iter().nth(at).expect("the position is below the length"))
+            }
+            Form::Large(large) => large.draw(rng),
+        }
+    }
+
     /// Whether skipping items takes a step for each.
     pub fn is_packed(&self) -> bool {
         matches!(self.0, Form::Small(_))

@@ -30,6 +30,11 @@ impl Slot {
     }
 
     #[inline]
+    pub fn is_vacant(&self) -> bool {
+        self.member.is_none()
+    }
+
+    #[inline]
     fn heap_len(&self) -> usize {
         self.member.as_ref().map_or(0, Pair::memory_usage)
     }
