@@ -6,6 +6,7 @@ use rustix::process::Signal;
 use support::{Client, Expect, TestServer, show, wait_until};
 
 const RUNAWAYS: &[&str] = &[
+    "loadstring('local a return ' .. string.rep('a and ', 1e5) .. '1')",
     "while true do end",
     "local n = 0 while true do n = (n + math.max(n, 1)) % 7 end",
     "local function again() return again() end again()",

@@ -208,3 +208,24 @@ pub fn fit_file_limit(config: &mut Config) {
         config.maxclients = room as usize;
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+
+    use super::*;
+    use crate::executor::{Executor, Shared};
+
+    #[test]
+    fn without_a_password_a_client_on_another_machine_is_refused() {
+        let shared = Arc::new(Shared::new(Config::in_memory(), || {}));
+        let hub = Arc::new(Hub::new(Executor::new(Config::in_memory(), shared)));
+        for remote in ["192.0.2.1:4000", "[::ffff:192.0.2.1]:4000", "[2001:db8::1]:4000"] {
+            let (ours, mut theirs) = UnixStream::pair().unwrap();
+            admit(ours.into(), remote.parse().ok(), "test", &hub).unwrap();
+            let mut heard = String::new();
+            theirs.read_to_string(&mut heard).unwrap();
+            assert_eq!(heard, PROTECTED);
+        }
+    }
+}

@@ -41,10 +41,15 @@ unsafe extern "C-unwind" {
     fn lj_tab_reasize(thread: *mut ffi::lua_State, table: *const c_void, items: u32);
     fn lua_pushlstring(thread: *mut ffi::lua_State, text: *const u8, len: usize);
     fn luaJIT_setmode(thread: *mut ffi::lua_State, index: c_int, mode: c_int) -> c_int;
-    fn luaL_loadbufferx(
+    #[allow(improper_ctypes, reason = "Lua only hands the source back")]
+    fn lua_loadx(
         thread: *mut ffi::lua_State,
-        text: *const u8,
-        len: usize,
+        read: unsafe extern "C-unwind" fn(
+            *mut ffi::lua_State,
+            *mut Source<'_>,
+            *mut usize,
+        ) -> *const u8,
+        source: *mut Source<'_>,
         name: *const std::ffi::c_char,
         mode: *const std::ffi::c_char,
     ) -> c_int;
@@ -60,6 +65,25 @@ unsafe extern "C-unwind" fn enter<F: Native>(thread: *mut ffi::lua_State) -> c_i
     // SAFETY: `F` has no bytes, and Lua calls this with a live thread of one of our states.
     let (function, mut stack) = unsafe { (std::mem::zeroed::<F>(), Stack::new(thread)) };
     function(&mut stack).min(stack.len()) as c_int
+}
+
+/// Text on its way to the compiler.
+struct Source<'a> {
+    unread: &'a [u8],
+    context: &'a Context,
+}
+
+/// Some code takes quadratic time to compile, so it comes in pieces that end with a stopped run.
+unsafe extern "C-unwind" fn read_source(
+    _: *mut ffi::lua_State,
+    source: *mut Source<'_>,
+    len: *mut usize,
+) -> *const u8 {
+    const PIECE_BYTES: usize = 256;
+    // SAFETY: Lua passes back the pointer that `Stack::load` gave it, and a place for the length.
+    let (source, len) = unsafe { (&mut *source, &mut *len) };
+    *len = if source.context.must_stop() { 0 } else { source.unread.len().min(PIECE_BYTES) };
+    source.unread.split_off(..*len).unwrap_or_default().as_ptr()
 }
 
 pub struct Stack<'a> {
@@ -440,8 +464,9 @@ impl Stack<'_> {
     /// Compiles source text, never bytecode. Pushes the function, or else the error message.
     pub fn load(&mut self, text: &[u8], name: &CStr) -> bool {
         let (name, text_only) = (name.as_ptr(), c"t".as_ptr());
-        // SAFETY: the slices outlive the call, which catches its own errors.
-        unsafe { luaL_loadbufferx(self.thread, text.as_ptr(), text.len(), name, text_only) == 0 }
+        let mut source = Source { unread: text, context: self.context };
+        // SAFETY: the source and the names outlive the call, which catches its own errors.
+        unsafe { lua_loadx(self.thread, read_source, &raw mut source, name, text_only) == 0 }
     }
 
     /// Pops a table and makes it the globals of the function below it.

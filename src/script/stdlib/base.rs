@@ -13,7 +13,7 @@ use crate::script::{sandbox, source};
 const COLLECTOR_PAUSE: i32 = 200;
 const COLLECTOR_SPEED: i32 = 200;
 
-/// Compiling cannot be interrupted, so what a script compiles has a bound.
+/// The source pass cannot be interrupted, so what a script compiles has a bound.
 const MAX_LOADED_BYTES: usize = 4 << 20;
 
 pub fn install(stack: &mut Stack<'_>) {
@@ -185,7 +185,9 @@ fn compile(stack: &mut Stack<'_>, code: &[u8], name: &[u8]) -> usize {
         }
     };
     stack.push(Slot::NIL);
-    if !sandbox::load(stack, &prepared, &name) {
+    let has_loaded = sandbox::load(stack, &prepared, &name);
+    stack.checkpoint();
+    if !has_loaded {
         return 2;
     }
     stack.push_upvalue(0);
