@@ -12,7 +12,7 @@ use crate::store::{Entry, Expiry, Text, Tx};
 pub const COMMANDS: &[DataCommand] = &[
     DataCommand::new("get", get).arity(2).keys(Keys::FIRST).flags(&[READONLY, FAST])
         .doc("key", "Reads a string."),
-    DataCommand::new("set", set).arity(-3).keys(Keys::FIRST).flags(&[WRITE, DENY_OOM])
+    DataCommand::new("set", set).arity(-3).keys(Keys::FIRST).flags(&[WRITE, DENY_OOM, QUICK])
         .doc("key value [NX|XX|IFEQ value|IFNE value|IFDEQ digest|IFDNE digest] [GET] [EX seconds|PX milliseconds|EXAT unix-time-seconds|PXAT unix-time-milliseconds|KEEPTTL]", "Writes a string, perhaps only under a condition."),
     DataCommand::new("setnx", msetnx).arity(3).keys(Keys::FIRST).flags(&[WRITE, DENY_OOM, FAST])
         .doc("key value", "Writes a string if the key is missing."),

@@ -15,6 +15,9 @@ use crate::resp::{Mark, Reply};
 const BATCH_NANOS: u64 = 1_000_000;
 const BATCH_REPLY_BYTES: usize = 256 * 1024;
 
+/// A command is quick only if its request and its reply are no larger than this.
+const QUICK_BYTES: usize = 4096;
+
 pub(super) const PANICKED: CommandError =
     CommandError::Fixed("ERR internal error; the command was rolled back, see the server's log");
 
@@ -113,20 +116,27 @@ impl Executor {
         args: Args<'_>,
         reply: &mut Reply,
     ) -> Option<Box<Wait>> {
+        let mut weight = self.state.timing_weight(command, args);
         let (started, savepoint, start) = (self.state.clock, self.state.savepoint(), reply.mark());
+        let size_before = reply.size();
         let result = match command.handler {
             Handler::Executor(handler) => handler(self, session, args, reply),
             _ => self.state.call(command, session, args, reply),
         };
         let wait = self.state.settle(command, result, savepoint, start, reply);
+        if reply.size() > size_before + QUICK_BYTES {
+            weight = 1;
+        } else if weight == 0 {
+            return wait;
+        }
         self.state.tick();
         let spent = self.state.clock.saturating_sub(started);
-        self.state.stats.commands[command.id].nanos += spent;
+        self.state.stats.commands[command.id].nanos += spent * weight;
         if spent >= self.state.admin.observe_from {
             self.state.observe(command, args, &session.peer, (started, savepoint.held_messages));
         }
         if let Some((ran, outcome)) = self.untimed_run.take() {
-            ran.program().stats.record(outcome, self.state.clock.saturating_sub(started));
+            ran.program().stats.record(outcome, spent);
         }
         wait
     }
@@ -148,6 +158,26 @@ impl Executor {
 }
 
 impl State {
+    /// How many calls this one's time stands for; 0 means that it is not timed. Reading the clock
+    /// costs as much as a quick command does, so once those are frequent they are sampled.
+    #[inline]
+    fn timing_weight(&mut self, command: &Listed, args: Args<'_>) -> u64 {
+        const SAMPLED_AFTER: u64 = 1024;
+        const ONE_IN: u64 = 16;
+        let calls = self.stats.commands[command.id].calls;
+        let is_quick = command.spec.flags.has(FAST.with(QUICK))
+            && args.len() <= 8
+            && args.iter().map(|arg| arg.len()).sum::<usize>() <= QUICK_BYTES;
+        if !is_quick || calls < SAMPLED_AFTER || self.admin.observe_from < BATCH_NANOS {
+            1
+        } else if calls.is_multiple_of(ONE_IN) {
+            self.tick();
+            ONE_IN
+        } else {
+            0
+        }
+    }
+
     /// Runs one command for a script, which has checked its arity and flags. It never waits.
     #[inline]
     pub fn run_for_script(

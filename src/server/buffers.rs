@@ -12,30 +12,43 @@ use smallvec::SmallVec;
 use socket2::Socket;
 
 const READ_BYTES: usize = 64 * 1024;
-const MAX_SPARE_BYTES: usize = 8 << 20;
-const MAX_SPARES: usize = 8;
+const FIRST_REPLY_BYTES: usize = 512;
+const MAX_SPARE_BYTES: usize = 4 << 20;
+const MAX_SPARES: usize = 128;
+
+#[derive(Default)]
+struct Spares {
+    buffers: Vec<Vec<u8>>,
+    bytes: usize,
+}
 
 thread_local! {
-    static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+    static FOR_INPUT: RefCell<Spares> = RefCell::default();
+    static FOR_REPLIES: RefCell<Spares> = RefCell::default();
 }
 
-#[inline]
-pub fn borrow() -> Vec<u8> {
-    SPARES.with_borrow_mut(Vec::pop).unwrap_or_default()
-}
+impl Spares {
+    #[inline]
+    fn take(&mut self) -> Option<Vec<u8>> {
+        self.buffers.pop().inspect(|buffer| self.bytes -= buffer.capacity())
+    }
 
-#[inline]
-fn give_back(mut buffer: Vec<u8>) {
-    SPARES.with_borrow_mut(|spares| {
-        let held: usize = spares.iter().map(Vec::capacity).sum();
-        if buffer.capacity() > 0
-            && spares.len() < MAX_SPARES
-            && held + buffer.capacity() <= MAX_SPARE_BYTES
-        {
+    #[inline]
+    fn keep(&mut self, mut buffer: Vec<u8>) {
+        if self.buffers.len() < MAX_SPARES && self.bytes + buffer.capacity() <= MAX_SPARE_BYTES {
             buffer.clear();
-            spares.push(buffer);
+            self.bytes += buffer.capacity();
+            self.buffers.push(buffer);
         }
-    });
+    }
+}
+
+/// [`Backlog::send`] gives it back.
+#[inline]
+pub fn for_replies() -> Vec<u8> {
+    FOR_REPLIES
+        .with_borrow_mut(Spares::take)
+        .unwrap_or_else(|| Vec::with_capacity(FIRST_REPLY_BYTES))
 }
 
 /// What has been received and not yet run.
@@ -60,7 +73,7 @@ impl Input {
     #[inline]
     pub fn read_from(&mut self, socket: &Socket) -> io::Result<(usize, bool)> {
         if self.buffer.capacity() < READ_BYTES {
-            self.move_to(borrow());
+            self.move_to(FOR_INPUT.with_borrow_mut(Spares::take).unwrap_or_default());
         } else if self.start > self.buffer.len() / 2 {
             self.buffer.drain(..std::mem::take(&mut self.start));
         }
@@ -82,7 +95,10 @@ impl Input {
     fn move_to(&mut self, mut buffer: Vec<u8>) {
         buffer.extend_from_slice(self.unread());
         self.start = 0;
-        give_back(std::mem::replace(&mut self.buffer, buffer));
+        let old = std::mem::replace(&mut self.buffer, buffer);
+        if old.capacity() >= READ_BYTES {
+            FOR_INPUT.with_borrow_mut(|spares| spares.keep(old));
+        }
     }
 }
 
@@ -118,7 +134,7 @@ impl Backlog {
             self.chunks.push_back(Bytes::from(buffer).slice(sent..));
         } else {
             self.chunks.extend((left > 0).then(|| Bytes::copy_from_slice(&buffer[sent..])));
-            give_back(buffer);
+            FOR_REPLIES.with_borrow_mut(|spares| spares.keep(buffer));
         }
         Ok(())
     }

@@ -21,6 +21,9 @@ use crate::executor::{Executor, Session, execute_while_busy};
 use crate::resp::{Parsed, Protocol, Reply, RequestLimits, RequestParser};
 
 const MAX_BATCH_REQUESTS: usize = 256;
+/// Output up to this size is sent after the other ready connections have run. Writes in a row cost
+/// less than scattered ones, since a client or a network card is woken once for many.
+const MAX_DEFERRED_BYTES: usize = 16 * 1024;
 const MAX_REQUEST_ARGS: usize = 16 << 20;
 const BEFORE_AUTH: RequestLimits = RequestLimits { args: 10, bulk_bytes: 16 * 1024 };
 
@@ -101,7 +104,7 @@ impl Connection {
                 self.pass_deadline().await?;
             }
             self.timer = None;
-            *self.reply.buffer() = buffers::borrow();
+            *self.reply.buffer() = buffers::for_replies();
             let before = (self.session.db(), self.reply.protocol());
             let is_open = self.session.collect_mail(&mut self.reply);
             if self.can_run() {
@@ -131,6 +134,8 @@ impl Connection {
         if !gate.is_open_to(exposure) {
             self.hub.close_group().await;
             passed = gate.pass(exposure).await;
+        } else if (1..MAX_DEFERRED_BYTES).contains(&output.len()) {
+            let_ready_tasks_run().await;
         }
         if let Err(lost) = passed {
             // Errors tell the truth only if nothing at all remains of these commands.
@@ -275,4 +280,17 @@ impl Connection {
         }
         self.input.consume(ends[..done].last().map_or(0, |&(_, used)| used));
     }
+}
+
+/// Goes to the back of the thread's queue. Tokio's own yield would also ask the kernel for events.
+async fn let_ready_tasks_run() {
+    let mut has_waited = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }

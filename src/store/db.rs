@@ -54,19 +54,19 @@ impl Db {
 
     #[inline]
     pub(super) fn get(&self, key: Key<'_>) -> Option<&Entry> {
-        self.entries.find(key.hash, |entry| entry.key() == key.bytes)
+        self.entries.find(key.hash, |entry| entry.has_key(key.bytes))
     }
 
     #[inline]
     pub(super) fn get_mut(&mut self, key: Key<'_>) -> Option<&mut Entry> {
-        self.entries.find_mut(key.hash, |entry| entry.key() == key.bytes)
+        self.entries.find_mut(key.hash, |entry| entry.has_key(key.bytes))
     }
 
     /// Stores `entry`, whose key has this hash, and gives back the one that it replaces.
     #[inline]
     pub(super) fn put(&mut self, hash: u64, entry: Entry) -> Option<Entry> {
         let expiry = entry.expiry();
-        let old = match self.entries.find_mut(hash, |old| old.key() == entry.key()) {
+        let old = match self.entries.find_mut(hash, |old| old.has_key(entry.key())) {
             Some(slot) => Some(std::mem::replace(slot, entry)),
             None => {
                 self.entries.insert(hash, entry, rehash);
@@ -79,7 +79,7 @@ impl Db {
 
     #[inline]
     pub(super) fn remove(&mut self, key: Key<'_>) -> Option<Entry> {
-        let old = self.entries.remove(key.hash, |entry| entry.key() == key.bytes, rehash)?;
+        let old = self.entries.remove(key.hash, |entry| entry.has_key(key.bytes), rehash)?;
         self.note_expiry(key.hash, old.expiry(), None);
         Some(old)
     }
@@ -94,7 +94,7 @@ impl Db {
     }
 
     #[inline]
-    fn note_expiry(&mut self, hash: u64, old: Option<Millis>, new: Option<Millis>) {
+    pub(super) fn note_expiry(&mut self, hash: u64, old: Option<Millis>, new: Option<Millis>) {
         self.expiring = self.expiring + usize::from(new.is_some()) - usize::from(old.is_some());
         if let Some(deadline) = new {
             self.entries.note_deadline(hash, deadline);

@@ -70,8 +70,7 @@ impl Entry {
             Contents::Short(bytes) => (0, 0, bytes),
             Contents::Value(_) => (HOLDS_VALUE, size_of::<Value>().next_multiple_of(WORD), &[][..]),
         };
-        let held_at = WORD + expiry.map_or(0, |_| WORD);
-        let key_at = held_at + held;
+        let key_at = WORD + expiry.map_or(0, |_| WORD) + held;
         let header = Header {
             key_len: key.len().try_into().expect("keys are limited far below 4 GiB"),
             snapshot: Cell::new(snapshot),
@@ -79,26 +78,16 @@ impl Entry {
             short_len: short.len().try_into().expect("a short string"),
         };
         let layout = header.layout();
-        // SAFETY: the layout has room for each part at the offset where it is written, and the
-        // header, expiry, integer and value all sit at multiples of its alignment.
+        // SAFETY: the layout has room for the header and the key, and the header describes the rest.
         unsafe {
             let Some(base) = NonNull::new(alloc::alloc(layout)) else {
                 alloc::handle_alloc_error(layout)
             };
             base.cast().write(header);
-            if let Some(expiry) = expiry {
-                base.add(WORD).cast().write(expiry);
-            }
-            match contents {
-                Contents::Int(number) => base.add(held_at).cast().write(number),
-                Contents::Value(value) => base.add(held_at).cast().write(value),
-                Contents::Short(_) => {
-                    let at = base.add(key_at + key.len()).as_ptr();
-                    at.copy_from_nonoverlapping(short.as_ptr(), short.len());
-                }
-            }
             base.add(key_at).as_ptr().copy_from_nonoverlapping(key.as_ptr(), key.len());
-            Self(base.cast())
+            let mut entry = Self(base.cast());
+            entry.fill(contents, expiry);
+            entry
         }
     }
 
@@ -107,6 +96,24 @@ impl Entry {
         let header = self.header();
         // SAFETY: `new` wrote the key there, and it never changes.
         unsafe { std::slice::from_raw_parts(self.at(header.key_at()), header.key_len as usize) }
+    }
+
+    /// Compares without a call for the most usual lengths.
+    #[inline]
+    pub(super) fn has_key(&self, key: &[u8]) -> bool {
+        let own = self.key();
+        own.len() == key.len()
+            && match key.len() {
+                8..=16 => {
+                    own.first_chunk::<8>() == key.first_chunk()
+                        && own.last_chunk::<8>() == key.last_chunk()
+                }
+                17..=32 => {
+                    own.first_chunk::<16>() == key.first_chunk()
+                        && own.last_chunk::<16>() == key.last_chunk()
+                }
+                _ => own == key,
+            }
     }
 
     #[inline]
@@ -173,6 +180,51 @@ impl Entry {
             // SAFETY: with this flag there is room for a time, and the entry is borrowed exclusively.
             Some(time) if self.has(EXPIRES) => unsafe { *self.at(WORD) = time },
             _ => *self = self.move_value(None, expiry),
+        }
+    }
+
+    /// Whether these take exactly the room of the present string and expiry time.
+    #[inline]
+    pub(super) fn fits(&self, contents: &Contents<'_>, expiry: Option<Millis>) -> bool {
+        self.has(EXPIRES) == expiry.is_some()
+            && match contents {
+                Contents::Int(_) => self.has(HOLDS_INT),
+                Contents::Short(bytes) => {
+                    !self.has(HOLDS_INT | HOLDS_VALUE)
+                        && bytes.len() == usize::from(self.header().short_len)
+                }
+                Contents::Value(_) => false,
+            }
+    }
+
+    /// Replaces the string and the expiry time with ones that [fit](Self::fits).
+    #[inline]
+    pub(super) fn overwrite(&mut self, contents: Contents<'_>, expiry: Option<Millis>) {
+        assert!(self.fits(&contents, expiry));
+        // SAFETY: the entry has the shape for them, is borrowed exclusively, and holds no value
+        // that would need dropping.
+        unsafe { self.fill(contents, expiry) }
+    }
+
+    /// # Safety
+    /// The header must describe exactly these, and no one else may be using the entry.
+    #[inline]
+    unsafe fn fill(&mut self, contents: Contents<'_>, expiry: Option<Millis>) {
+        let header = self.header();
+        // SAFETY: the layout has room for each part at the offset that the header gives, and the
+        // expiry, integer and value all sit at multiples of its alignment.
+        unsafe {
+            if let Some(expiry) = expiry {
+                self.at::<Millis>(WORD).write(expiry);
+            }
+            match contents {
+                Contents::Int(number) => self.at::<i64>(header.held_at()).write(number),
+                Contents::Value(value) => self.at::<Value>(header.held_at()).write(value),
+                Contents::Short(bytes) => {
+                    let at = self.at::<u8>(header.key_at() + header.key_len as usize);
+                    at.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+                }
+            }
         }
     }
 

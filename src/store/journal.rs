@@ -4,6 +4,7 @@ use std::ops::Index;
 
 use super::db::Key;
 use super::effects::EffectsEnd;
+use super::entry::Contents;
 use super::value::Step;
 use super::{Db, Effects, Entry, Millis, Observed, ObservedKey, Tx, Value, reclaim};
 
@@ -30,12 +31,23 @@ impl Index<Kept> for KeptBytes {
     }
 }
 
+pub(super) enum OldString {
+    Int(i64),
+    Short(Kept),
+}
+
 pub(super) enum Undo {
     Created {
         key: Kept,
     },
     /// The entry was replaced or removed.
     Displaced(Entry),
+    /// A string was replaced within its entry.
+    Overwritten {
+        key: Kept,
+        old: OldString,
+        expiry: Option<Millis>,
+    },
     Expiry {
         key: Kept,
         old: Option<Millis>,
@@ -216,6 +228,14 @@ impl Tx {
         match undo {
             Undo::Created { key } => drop(self.dbs[db].remove(find(key))),
             Undo::Displaced(entry) => drop(self.dbs[db].put(Key::new(entry.key()).hash, entry)),
+            Undo::Overwritten { key, old, expiry } => {
+                let contents = match old {
+                    OldString::Int(number) => Contents::Int(number),
+                    OldString::Short(bytes) => Contents::Short(&kept[bytes]),
+                };
+                let entry = Entry::new(&kept[key], contents, expiry, self.capture.mark);
+                self.dbs[db].put(find(key).hash, entry);
+            }
             Undo::Expiry { key, old } => drop(self.dbs[db].set_expiry(find(key), old)),
             Undo::Patched { key, offset, old, old_len } => {
                 let value = self.dbs[db].get_mut(find(key)).and_then(Entry::held_mut);

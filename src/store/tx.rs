@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::db::Key;
 use super::entry::Contents;
 use super::expiry::OwnedKey;
-use super::journal::{Journal, Undo};
+use super::journal::{Journal, OldString, Undo};
 use super::snapshot::Capture;
 use super::{
     Db, Effects, Entry, ExpiryMode, Millis, Observed, Text, Value, ValueRef, Variant, WrongType,
@@ -184,14 +184,29 @@ impl Tx {
     #[inline]
     pub fn set_string(&mut self, key: &[u8], text: Text<'_>, expiry: Expiry) {
         let (key, db) = (Key::new(key), self.selected);
+        let (contents, walk) = (Contents::from(text), self.dbs[db].walk);
+        let entry = self.dbs[db].get_mut(key);
+        let old_expiry = entry.as_deref().and_then(Entry::expiry);
         let expiry = match expiry {
             Expiry::Never => None,
             Expiry::At(time) => Some(time),
-            Expiry::Keep => {
-                self.dbs[db].get(key).and_then(Entry::expiry).filter(|time| *time >= self.horizon)
-            }
+            Expiry::Keep => old_expiry.filter(|time| *time >= self.horizon),
         };
-        self.place(db, key, text.into(), expiry);
+        match entry {
+            // Counters and locks are rewritten all the time, and a new entry would be cold memory.
+            Some(entry) if entry.fits(&contents, expiry) => {
+                self.capture.preserve(walk, entry);
+                let old = match entry.text().expect("only a string fits") {
+                    Text::Int(number) => OldString::Int(number),
+                    Text::Bytes(bytes) => OldString::Short(self.journal.keep(bytes)),
+                };
+                entry.overwrite(contents, expiry);
+                self.dbs[db].note_expiry(key.hash, old_expiry, expiry);
+                let key = self.journal.keep(key.bytes);
+                self.journal.undo.push((db, Undo::Overwritten { key, old, expiry: old_expiry }));
+            }
+            _ => self.place(db, key, contents, expiry),
+        }
         self.journal.touch(&self.observed, db, key, true);
         if let Some(effects) = self.journal.effects(db) {
             match expiry {
