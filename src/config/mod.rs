@@ -68,6 +68,8 @@ pub struct Config {
     /// Seconds.
     pub repl_timeout: u64,
     /// Seconds.
+    pub shutdown_timeout: u64,
+    /// Seconds.
     pub repl_ping_replica_period: u64,
     pub replica_serve_stale_data: bool,
     pub replica_priority: u32,
@@ -164,6 +166,7 @@ impl Default for Config {
             masteruser: Vec::new(),
             repl_backlog_size: 1 << 20,
             repl_timeout: 60,
+            shutdown_timeout: 10,
             repl_ping_replica_period: 10,
             replica_serve_stale_data: true,
             replica_priority: 100,

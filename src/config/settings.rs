@@ -122,6 +122,7 @@ const HONOURED: &[Setting] = &[
     setting!("masteruser", masteruser, Secret, Always),
     setting!("repl-backlog-size", repl_backlog_size, Size(1, i64::MAX), Always),
     setting!("repl-timeout", repl_timeout, POSITIVE, Always),
+    setting!("shutdown-timeout", shutdown_timeout, COUNT, Always),
     setting!("repl-ping-replica-period repl-ping-slave-period", repl_ping_replica_period, POSITIVE, Always),
     setting!("replica-serve-stale-data slave-serve-stale-data", replica_serve_stale_data, YesNo, Always),
     setting!("replica-priority slave-priority", replica_priority, COUNT, Always),

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
@@ -71,6 +72,8 @@ pub struct Shared {
     shutdown: watch::Sender<Option<Shutdown>>,
     /// A wish to stop once the data is saved, with the clients that want to hear if it is not.
     pub(super) proposed_shutdown: Mutex<Option<(Shutdown, Vec<Arc<Peer>>)>>,
+    /// Stopping does not wait for replicas.
+    pub(super) stops_now: AtomicBool,
     hand_off_sockets: fn(),
 }
 
@@ -87,6 +90,7 @@ impl Shared {
             busy: watch::Sender::new(None),
             shutdown: watch::Sender::new(None),
             proposed_shutdown: Mutex::default(),
+            stops_now: false.into(),
             hand_off_sockets,
         }
     }
@@ -153,6 +157,12 @@ impl Shared {
 
     pub fn shutdown_requested(&self) -> Option<Shutdown> {
         *self.shutdown.borrow()
+    }
+
+    /// How long stopping may wait for replicas.
+    pub fn shutdown_patience(&self) -> Duration {
+        let seconds = self.config.read().shutdown_timeout;
+        Duration::from_secs(if self.stops_now.load(Relaxed) { 0 } else { seconds })
     }
 
     pub async fn until_shutdown(&self) {

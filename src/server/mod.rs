@@ -7,6 +7,7 @@ mod hub;
 mod listener;
 mod replication;
 mod socket;
+mod stopping;
 
 use std::io;
 use std::net::SocketAddr;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
 
 use crate::config::Config;
 use crate::executor::{Executor, Shared, Shutdown};
@@ -52,6 +54,8 @@ pub enum ServerError {
 /// ```
 pub struct Server {
     runtime: Option<Runtime>,
+    /// Every task that is not one connection's.
+    tasks: JoinSet<()>,
     hub: Arc<Hub>,
     address: Option<SocketAddr>,
 }
@@ -88,14 +92,15 @@ impl Server {
         executor.open_data(disk).map_err(ServerError::Data)?;
         let hub = Arc::new(Hub::new(executor));
         let address = listeners.iter().find_map(Listener::address);
-        runtime.spawn(keep_house(hub.clone()));
-        runtime.spawn(durability::tend_data(hub.clone()));
-        runtime.spawn(replication::follow_primaries(hub.clone()));
+        let (mut tasks, threads) = (JoinSet::new(), runtime.handle());
+        tasks.spawn_on(keep_house(hub.clone()), threads);
+        tasks.spawn_on(durability::tend_data(hub.clone()), threads);
+        tasks.spawn_on(replication::follow_primaries(hub.clone()), threads);
         for listener in listeners {
             tracing::info!("Ready to accept connections on {}", listener.name());
-            runtime.spawn(listener.accept_all(hub.clone()));
+            tasks.spawn_on(listener.accept_all(hub.clone()), threads);
         }
-        Ok(Self { runtime: Some(runtime), hub, address })
+        Ok(Self { runtime: Some(runtime), tasks, hub, address })
     }
 
     /// The first TCP address that it listens on.
@@ -140,10 +145,9 @@ impl Server {
     fn shut_down(&mut self) -> Result<(), ServerError> {
         let Some(runtime) = self.runtime.take() else { return Ok(()) };
         self.hub.shared.request_shutdown(Shutdown::AsConfigured);
+        let stopped = runtime.block_on(stopping::stop(&self.hub, &mut self.tasks));
         drop(runtime);
-        let how = self.hub.shared.shutdown_requested().unwrap_or(Shutdown::AsConfigured);
-        let mut executor = self.hub.lock().expect("no script outlives the runtime");
-        executor.close_data(how).map_err(|error| ServerError::Data(error.into()))?;
+        stopped.map_err(|error| ServerError::Data(error.into()))?;
         tracing::info!("Stopped");
         Ok(())
     }

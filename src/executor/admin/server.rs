@@ -1,8 +1,10 @@
 //! MEMORY, SHUTDOWN, and the little there is to say about users and modules.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use crate::commands::{Args, CommandError, CommandResult, Keys, flags::*};
 use crate::executor::table::{Handler, Row};
-use crate::executor::{Session, Shared, Shutdown};
+use crate::executor::{Role, Session, Shared, Shutdown, State};
 use crate::memory;
 use crate::resp::Reply;
 use crate::store::Tx;
@@ -44,12 +46,12 @@ fn shutdown(
     _: &mut Reply,
 ) -> CommandResult {
     let (mut how, mut options) = (Shutdown::AsConfigured, args.options(1));
-    let mut is_forced = false;
+    let (mut is_forced, mut is_now) = (false, false);
     while let Some(word) = options.keyword() {
         match &word[..] {
             b"SAVE" if how != Shutdown::NoSave => how = Shutdown::Save,
             b"NOSAVE" if how != Shutdown::Save => how = Shutdown::NoSave,
-            b"NOW" => {}
+            b"NOW" => is_now = true,
             b"FORCE" => is_forced = true,
             b"ABORT" if args.len() == 2 => {
                 return Err(CommandError::Fixed("ERR No shutdown in progress."));
@@ -60,6 +62,11 @@ fn shutdown(
     if let Some(busy) = shared.busy().filter(|_| how != Shutdown::NoSave) {
         return Err(busy.error());
     }
+    shared.stops_now.store(is_now, Relaxed);
+    // No batch ends to note this while a script is late.
+    let mut profile = session.peer.profile.lock();
+    (profile.last_command, profile.blocked) = (session.last_command, true);
+    drop(profile);
     if is_forced {
         shared.request_shutdown(how);
     } else {
@@ -68,4 +75,17 @@ fn shutdown(
     // Success has no reply: the connection ends with the server.
     session.blocked = Some(None);
     Ok(())
+}
+
+impl State {
+    /// Closes every client but the replicas and those that wait in SHUTDOWN.
+    pub fn dismiss_clients(&self) {
+        for peer in self.shared.clients.lock().values() {
+            let profile = peer.profile.lock();
+            let is_waiting = profile.blocked && profile.last_command == "shutdown";
+            if profile.role == Role::Client && !is_waiting {
+                peer.close();
+            }
+        }
+    }
 }

@@ -211,8 +211,7 @@ impl State {
         let period = Duration::from_secs(self.config.repl_ping_replica_period);
         let replication = &mut self.replication;
         replication.replicas.retain(|_, replica| {
-            let is_silent =
-                replica.is_online && replica.acknowledges && replica.heard_at.elapsed() > timeout;
+            let is_silent = replica.is_following() && replica.heard_at.elapsed() > timeout;
             if is_silent {
                 replica.close("it has been silent for longer than repl-timeout");
             }
@@ -238,6 +237,11 @@ impl State {
 }
 
 impl Replica {
+    /// Whether acknowledgements are to be expected.
+    pub fn is_following(&self) -> bool {
+        self.is_online && self.acknowledges
+    }
+
     fn is_good(&self, max_lag: u64) -> bool {
         self.acknowledged.is_some() && self.heard_at.elapsed().as_secs() <= max_lag
     }

@@ -89,6 +89,24 @@ impl State {
         }
         replication.waiters.insert(session.peer.id, waiter);
         session.blocked = Some(deadline);
+        self.ask_for_acknowledgements();
+    }
+
+    /// Whether a replica that follows the stream has yet to acknowledge a write. If so, asks it to.
+    pub fn hurry_lagging_replicas(&mut self) -> bool {
+        let replication = &self.replication;
+        let written =
+            if replication.is_replica() { replication.history.offset } else { replication.written };
+        let mut following = replication.replicas.values().filter(|replica| replica.is_following());
+        let is_lagging = following.any(|replica| replica.acknowledged.unwrap_or(0) < written);
+        if is_lagging {
+            self.ask_for_acknowledgements();
+        }
+        is_lagging
+    }
+
+    fn ask_for_acknowledgements(&mut self) {
+        let replication = &self.replication;
         if replication.is_feeding && replication.asked <= replication.written {
             self.signal_replicas(&["REPLCONF", "GETACK", "*"]);
             self.replication.asked = self.replication.history.offset;
