@@ -318,3 +318,13 @@ fn the_manual_lists_every_setting_under_its_kind() {
         }
     }
 }
+
+#[test]
+fn rewrite_keeps_dbfilename_while_snapshots_avoid_a_file_of_redis_s() {
+    let home = folder_with(&[("main.conf", &format!("{DAEMON}dir .\n"))]);
+    fs::write(home.path().join("dump.rdb"), b"REDIS0004\xff").unwrap();
+    let server = Daemon::start(home, &[]);
+    assert_setting(&mut server.connect(), "dbfilename", "tidelock-dump.rdb");
+    server.connect().run("CONFIG REWRITE").assert_ok();
+    assert!(!server.read("main.conf").contains("dbfilename"));
+}

@@ -206,6 +206,42 @@ fn shutdown_saves_as_it_is_told() {
 }
 
 #[test]
+fn the_caller_of_shutdown_can_take_the_snapshot_and_the_folder_at_once() {
+    let server = TestServer::start_durable(&[]);
+    let mut client = server.connect();
+    client.run("SETRANGE large 8000000 x");
+    client.send(&["SHUTDOWN"]);
+    client.assert_closed();
+    assert!(std::fs::metadata(server.dir().join("dump.rdb")).unwrap().len() > 8_000_000);
+    server.try_start_again(&[]).unwrap().connect().run("DBSIZE").assert_is("1");
+}
+
+#[test]
+fn scripts_and_functions_count_for_save_rules() {
+    let server = TestServer::start_durable(&["--appendonly", "no", "--save", "1 2"]);
+    let mut client = server.connect();
+    let sha = client.call(&["SCRIPT", "LOAD", "return 7"]).text();
+    client.call(&["FUNCTION", "LOAD", support::replication::LIBRARY]);
+    wait_until("the rule is met", || client.info("rdb_saves") == "1");
+    assert_eq!(client.info("rdb_changes_since_last_save"), "0");
+    let server = server.crash_and_restart();
+    server.connect().call(&["EVALSHA", &sha, "0"]).assert_is("7");
+    server.connect().run("FCALL answer 0").assert_is("42");
+}
+
+#[test]
+fn a_log_cannot_start_on_functions_that_may_yet_be_rolled_back() {
+    let server = TestServer::start(&["--rollback-on-error", "yes"]);
+    let mut client = server.connect();
+    client.call(&["FUNCTION", "LOAD", support::replication::LIBRARY]);
+    for line in ["MULTI", "FUNCTION FLUSH", "CONFIG SET appendonly yes", "INCRBY a b"] {
+        client.run(line);
+    }
+    client.run("EXEC").assert_error_contains("already written");
+    assert_eq!(client.info("aof_enabled"), "0");
+}
+
+#[test]
 fn switching_modes_at_start_loses_nothing() {
     let mut server = TestServer::start_durable(&[]);
     let modes: [&[&str]; 3] = [&["--save", ""], &["--appendonly", "no"], &[]];

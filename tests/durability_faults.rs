@@ -258,3 +258,21 @@ fn without_a_log_a_failed_snapshot_stops_writes_and_shutdown() {
     stop(&mut server);
     server.crash_and_restart().connect().run("DBSIZE").assert_is("2");
 }
+
+#[test]
+fn the_manifest_of_a_restored_backup_can_be_rebuilt() {
+    let source = TestServer::start_durable(&[]);
+    for line in ["SET saved 1", "SAVE"] {
+        source.connect().run(line).assert_ok();
+    }
+    let restore = |dir: &Path| {
+        fs::create_dir_all(dir).unwrap();
+        fs::copy(source.dir().join("dump.rdb"), dir.join("dump.rdb")).unwrap();
+    };
+    let mut server = TestServer::try_start(&[], restore).unwrap();
+    server.connect().run("SET logged 1").assert_ok();
+    server.crash();
+    fs::remove_file(server.dir().join("tidelock.manifest")).unwrap();
+    assert!(check(&server.dir(), &["--repair"]).0);
+    server.crash_and_restart().connect().run("DBSIZE").assert_is("2");
+}

@@ -5,6 +5,7 @@ mod support;
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{TcpListener, TcpStream};
 
+use rustix::process::Signal;
 use support::replication::*;
 use support::{Client, Expect, PATIENCE, TestServer, show, wait_until};
 use tidelock::persist::rdb::{self, Checksum};
@@ -426,4 +427,40 @@ fn timeout_spares_links_and_repl_timeout_ends_silent_ones() {
     assert!(server.log().contains("repl-timeout"));
     assert_eq!(server.connect().info("connected_slaves"), "1");
     assert_eq!(syncs(&mut server.connect()), [2, 0]);
+}
+
+#[test]
+fn stopping_waits_for_a_replica_to_acknowledge_every_write() {
+    let (mut server, mut primary) = start(&[]);
+    let (mut wire, _) = Wire::attach(&server);
+    primary.run("SET k 1").assert_ok();
+    let offset = primary.info("master_repl_offset");
+    server.signal(Signal::TERM);
+    primary.assert_closed();
+    wire.expect(&["SELECT 0", "SET k 1", "REPLCONF GETACK *"]);
+    wire.send(&[&format!("REPLCONF ACK {offset}")]);
+    assert!(server.wait_for_exit().success());
+    assert!(!server.log().contains("lacks the latest writes"));
+}
+
+#[test]
+fn stopping_gives_up_on_a_replica_when_told_to() {
+    for (seconds, line) in [("1", "SHUTDOWN\r\n"), ("1000", "SHUTDOWN NOW\r\n")] {
+        let (mut server, mut primary) = start(&["--shutdown-timeout", seconds]);
+        let _silent = Wire::attach(&server);
+        primary.run("SET k 1").assert_ok();
+        primary.send_bytes(line.as_bytes());
+        assert!(server.wait_for_exit().success());
+        assert!(server.log().contains("lacks the latest writes"));
+    }
+}
+
+#[test]
+fn a_script_that_a_client_gave_a_replica_is_stored() {
+    let (server, _) = start(&[]);
+    let replica_server = TestServer::start_durable(&[]);
+    let mut replica = replica_server.connect();
+    follow(&mut replica, server.address);
+    let sha = replica.call(&["SCRIPT", "LOAD", "return 7"]).text();
+    replica_server.crash_and_restart().connect().call(&["EVALSHA", &sha, "0"]).assert_is("7");
 }

@@ -81,3 +81,26 @@ fn a_replica_does_not_acknowledge_what_it_fails_to_store() {
     Client::connect(server.address().unwrap()).run("GET count").assert_is(r#""2""#);
     assert_eq!([primary.info("sync_full"), primary.info("sync_partial_ok")], ["2", "0"]);
 }
+
+#[test]
+fn a_replica_that_cannot_store_is_not_to_be_promoted() {
+    let (disk, primary) = (SimulatedDisk::default(), TestServer::start(&[]));
+    let (_server, mut replica) = start_on(&disk);
+    follow(&mut replica, primary.address);
+    disk.observe(|_, _| Err(io::Error::other("the disk has failed")));
+    primary.connect().run("SET k 1").assert_ok();
+    wait_for_field(&mut replica, "slave_priority", "0");
+    disk.observe(|_, _| Ok(()));
+    wait_for_field(&mut replica, "slave_priority", "100");
+}
+
+#[test]
+fn turning_the_log_off_does_not_acknowledge_a_write_that_it_lost() {
+    let disk = SimulatedDisk::default();
+    let (server, mut client) = start_on(&disk);
+    let (_has_begun, fail) = hold_next_sync(&disk);
+    fail.send(()).unwrap();
+    client.send_bytes(b"SET lost 1\r\nCONFIG SET appendonly no\r\n");
+    assert!(client.try_read_raw().map_or(true, |(reply, _)| show(&reply).starts_with("-MISCONF")));
+    Client::connect(server.address().unwrap()).run("EXISTS lost").assert_is("0");
+}

@@ -115,10 +115,9 @@ fn load(
     Ok(())
 }
 
-/// A replica's clients may change its scripts, which is then its own affair.
+/// A replica's clients may change its scripts too. That goes to its log, and no further.
 fn record_change(state: &mut State, effect: &[&[u8]]) -> CommandResult {
     match &state.write_refusal {
-        Some(refusal) if refusal.text().starts_with(b"READONLY") => {}
         Some(refusal) if refusal.text().starts_with(b"MISCONF") => return Err(refusal.clone()),
         _ => state.tx.add_effect(effect),
     }

@@ -18,6 +18,10 @@ use crate::store::Tx;
 /// The field of our snapshots that has the number of the first log file after them.
 pub const NEXT_LOG_FIELD: &str = "tidelock-next-log";
 
+pub(super) fn first_log_after(snapshot: &Loaded) -> u64 {
+    snapshot.aux_int(NEXT_LOG_FIELD).map_or(1, i64::unsigned_abs)
+}
+
 /// Where the data goes.
 pub trait Target {
     fn databases(&self) -> usize;
@@ -206,14 +210,19 @@ impl Folder {
         paths.filter(|path| self.path.join(path).is_file()).map(stamp).collect()
     }
 
-    fn load(&self, target: &mut dyn Target, cut: Option<&Cut>) -> Result<Recovered, DataError> {
-        let (chain, mut snapshot_size) = (&self.manifest.current, 0);
+    fn load(&mut self, target: &mut dyn Target, cut: Option<&Cut>) -> Result<Recovered, DataError> {
+        let (chain, mut snapshot_size) = (self.manifest.current.clone(), 0);
         if let Some(Stamp { name, .. }) = &chain.snapshot {
             let mut keys = Tx::new(target.databases(), 0);
             let loaded = self.load_snapshot(name, &mut keys)?;
             let installed = target.install(keys, &loaded);
             installed.map_err(|cause| self.error(name, Problem::Unloadable(cause)))?;
             snapshot_size = loaded.len;
+            if chain.logs.is_empty() {
+                // A repair finds a snapshot's log by this number, so it must hold for a backup too.
+                let first = first_log_after(&loaded);
+                self.manifest.current.logs = first..first;
+            }
         }
         let logs = chain.logs.start..cut.map_or(chain.logs.end, |cut| cut.number + 1);
         let replayed = self.replay(logs, cut, &mut |unit| target.apply(unit))?;

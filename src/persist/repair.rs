@@ -4,7 +4,7 @@ use super::disk::{Access, read_part};
 use super::folder::second_name;
 use super::manifest::{MANIFEST_NAME, Manifest};
 use super::record::{HEADER_LEN, LogId, log_name, log_number};
-use super::recovery::NEXT_LOG_FIELD;
+use super::recovery::first_log_after;
 use super::scan::count_intact_units;
 use super::{DataError, Folder, Problem};
 use crate::config::Config;
@@ -88,7 +88,7 @@ impl Folder {
         }
         if let Some(snapshot) = &snapshot {
             let loaded = self.load_snapshot(&snapshot.name, &mut Tx::new(config.databases, 0))?;
-            first = loaded.aux_int(NEXT_LOG_FIELD).map_or(1, i64::unsigned_abs);
+            first = first_log_after(&loaded);
         }
         // A log that does not start right after the snapshot belongs to another one.
         if !ids.is_empty() && !ids.iter().any(|id| id.number == first) {

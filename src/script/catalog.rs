@@ -17,6 +17,8 @@ pub struct Catalog {
     journal: Vec<Undo>,
     /// Set when the VM has something to free. Whoever frees it clears this.
     pub has_garbage: bool,
+    /// Committed changes to the stored scripts and the libraries.
+    pub changes: u64,
 }
 
 #[derive(Default)]
@@ -195,6 +197,7 @@ impl Catalog {
     #[inline]
     pub fn commit(&mut self) {
         if !self.journal.is_empty() {
+            self.changes += self.journal.len() as u64;
             let frees = |undo: &Undo| !matches!(undo, Undo::Script(..) | Undo::Library(_, None));
             self.has_garbage |= std::mem::take(&mut self.journal).iter().any(frees);
         }

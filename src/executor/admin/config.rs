@@ -112,7 +112,9 @@ fn rewrite(state: &mut State, _: &mut Session, _: Args<'_>, reply: &mut Reply) -
     const NO_FILE: CommandError =
         CommandError::Fixed("ERR The server is running without a config file");
     let path = state.config.file.as_ref().ok_or(NO_FILE)?;
-    let result = state.config.rewrite(path);
+    let mut config = state.config.clone();
+    config.dbfilename = state.persistence.given_dbfilename.clone().unwrap_or(config.dbfilename);
+    let result = config.rewrite(path);
     result.map_err(|error| CommandError::new(format!("ERR Rewriting config file: {error}")))?;
     reply.ok();
     Ok(())

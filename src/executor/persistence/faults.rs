@@ -4,6 +4,7 @@
 //! later, when other units may rest on the lost ones, so memory is loaded again from the disk.
 
 use std::io;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::refusal;
@@ -108,13 +109,13 @@ impl Executor {
 
     fn reload(&mut self, cut: &Cut) -> Result<(), String> {
         let folder = self.state.persistence.folder.clone().expect("a log has a folder");
-        let changes = self.state.tx.counters.changes;
+        let changes = (self.state.tx.counters.changes, self.state.catalog.changes);
         let mut loading = Loading::new(self);
         loading.clear()?;
         let recovered =
             folder.lock().reload(&mut loading, cut).map_err(|error| error.to_string())?;
         drop(loading);
-        self.state.tx.counters.changes = changes;
+        (self.state.tx.counters.changes, self.state.catalog.changes) = changes;
         match recovered.open_log {
             Some((number, scanned)) if (number, scanned.end) == (cut.number, cut.end) => Ok(()),
             _ => Err("the log no longer holds every acknowledged write".into()),
@@ -127,6 +128,7 @@ impl Executor {
         let persistence = &mut self.state.persistence;
         (persistence.log, persistence.fatal) = (Some(log), Some(cause.clone()));
         self.state.set_trouble(Some(Trouble { cause, remedy: Remedy::NewLog }));
+        self.state.shared.stops_now.store(true, Relaxed);
         self.state.shared.request_shutdown(Shutdown::NoSave);
     }
 }

@@ -11,6 +11,7 @@ use crate::executor::replay::Loading;
 use crate::executor::{Executor, Shutdown, State};
 use crate::persist::rdb::Loaded;
 use crate::persist::{Access, Disk, Folder, Log, LogFile, Recovered, RecoveryError, Target};
+use crate::script::CatalogMark;
 use crate::store::Tx;
 
 pub(super) const NO_FOLDER: &str = "this server has no data folder";
@@ -38,11 +39,13 @@ impl Executor {
             folder.leave();
         }
         self.state.report(&recovered, folder.snapshot_name());
-        config.dbfilename = folder.snapshot_name().into();
+        let given = std::mem::replace(&mut config.dbfilename, folder.snapshot_name().into());
+        self.state.persistence.given_dbfilename = Some(given);
         let resumes = config.appendonly && !recovered.needs_snapshot;
         let file = resumes.then(|| folder.resume_log(&recovered)).transpose()?;
         self.state.persistence.folder = Some(Arc::new(Mutex::new(folder)));
-        self.state.persistence.snapshots.note_recovery(&recovered, self.state.tx.counters.changes);
+        let changes = self.state.changes();
+        self.state.persistence.snapshots.note_recovery(&recovered, changes);
         self.state.set_config(config);
         match file {
             Some(file) => Ok(self.state.start_log(file)?),
@@ -62,7 +65,7 @@ impl Executor {
         if (wanted.appendonly, wanted.appendfsync) == (config.appendonly, config.appendfsync) {
             return Ok(());
         }
-        if self.state.tx.has_changes() {
+        if self.state.tx.has_changes() || self.state.catalog.mark() != CatalogMark::default() {
             return Err("it cannot change in a transaction that has already written".into());
         }
         let selected = self.state.tx.selected();

@@ -25,6 +25,8 @@ pub struct Persistence {
     log: Option<Log>,
     /// While a snapshot is being saved, its thread holds the lock.
     folder: Option<Arc<Mutex<Folder>>>,
+    /// `dbfilename` as it was given. The setting in force says where snapshots really go.
+    pub(super) given_dbfilename: Option<String>,
     trouble: Option<Trouble>,
     /// Spaces out the attempts to get a troubled log going.
     backoff: Backoff,
@@ -96,8 +98,10 @@ impl State {
     /// `before` is the position that the batch started at.
     #[inline]
     pub(super) fn end_batch(&mut self, session: &mut Session, before: u64) {
-        if self.persistence.log.is_some() || self.persistence.snapshots.is_walking() {
-            let (gate, after) = (&self.shared.gate, self.shared.gate.appended());
+        let (gate, after) = (&self.shared.gate, self.shared.gate.appended());
+        // The batch may have written to a log that it then turned off.
+        let has_log = self.persistence.log.is_some() || after > before;
+        if has_log || self.persistence.snapshots.is_walking() {
             // A batch that wrote is lost or kept with its own units, unless it spans a loss.
             let first = if gate.sound_from() > before { before } else { after.min(before + 1) };
             session.exposure.add(Exposure::between(first, after));

@@ -38,8 +38,8 @@ pub(super) struct Snapshots {
     pub size: u64,
     /// The length of the log files between the snapshot and the current one.
     pub earlier_logs_size: u64,
-    /// The count of commands run when a snapshot was saved in order to stop.
-    final_calls: Option<(u64, u64)>,
+    /// The count of changes when a snapshot was saved in order to stop.
+    final_changes: Option<u64>,
 }
 
 impl Default for Snapshots {
@@ -55,7 +55,7 @@ impl Default for Snapshots {
             last_duration: None,
             size: 0,
             earlier_logs_size: 0,
-            final_calls: None,
+            final_changes: None,
         }
     }
 }
@@ -132,24 +132,21 @@ impl State {
         self.persistence.snapshots.earlier_logs_size + current
     }
 
+    /// Committed changes to all that a snapshot holds.
+    pub(super) fn changes(&self) -> u64 {
+        self.tx.counters.changes + self.catalog.changes
+    }
+
     pub(super) fn unsaved_changes(&self) -> u64 {
-        self.tx.counters.changes.saturating_sub(self.persistence.snapshots.saved_changes)
+        self.changes().saturating_sub(self.persistence.snapshots.saved_changes)
     }
 
     pub(super) fn note_final_snapshot(&mut self) {
-        self.persistence.snapshots.final_calls = Some(self.activity());
+        self.persistence.snapshots.final_changes = Some(self.changes());
     }
 
     pub(super) fn has_final_snapshot(&self) -> bool {
-        self.persistence.snapshots.final_calls == Some(self.activity())
-    }
-
-    /// Differs if the data may have changed. Loading a script is not counted as a change.
-    fn activity(&self) -> (u64, u64) {
-        let commands = crate::executor::table::table().all();
-        let scripting = commands.filter(|command| command.group == "scripting");
-        let calls = scripting.map(|command| self.stats.commands[command.id].calls).sum();
-        (self.tx.counters.changes, calls)
+        self.persistence.snapshots.final_changes == Some(self.changes())
     }
 
     fn is_snapshot_due(&self) -> bool {
@@ -295,13 +292,14 @@ impl Executor {
         preamble.aux("redis-ver", REDIS_VERSION.as_bytes());
         preamble.aux("ctime", unix_seconds().to_string().as_bytes());
         aux.iter().for_each(|(name, value)| preamble.aux(name, value.as_bytes()));
+        let changes = self.state.changes();
         let State { tx, persistence, catalog, .. } = &mut self.state;
         catalog.libraries().for_each(|library| preamble.function(&library.source));
         catalog.stored_scripts().for_each(|script| preamble.script(&script.source));
         let Some(job) = &mut persistence.snapshots.job else { return };
         job.saver.send(start);
         tx.begin_snapshot(rdb::entry_encoder());
-        (job.phase, job.changes) = (Phase::Walking, tx.counters.changes);
+        (job.phase, job.changes) = (Phase::Walking, changes);
         for (peer, status) in job.order.iter_mut().flat_map(|order| order.until_begun.drain(..)) {
             answer(&peer, Ok(status));
         }

@@ -99,7 +99,7 @@ impl State {
             info.field("master_link_error", error);
         }
         // Sentinel never promotes a replica whose priority is 0.
-        let is_fit = status != LinkStatus::Stopped;
+        let is_fit = status != LinkStatus::Stopped && self.disk_refusal().is_none();
         info.field("slave_priority", if is_fit { self.config.replica_priority } else { 0 });
         info.field("slave_read_only", 1);
         info.field("replica_announced", 1);
