@@ -132,14 +132,19 @@ fn a_client_past_maxclients_is_told_so() {
 
 #[test]
 fn a_client_that_does_not_read_is_held_back_and_loses_nothing() {
+    // Longer strings would be shared with the keyspace, and take no memory.
+    const LEN: usize = 60_000;
+    const COUNT: usize = 5000;
     let server = TestServer::start(&[]);
     let (mut slow, mut other) = (server.connect(), server.connect());
-    slow.call(&["SET", "big", &"x".repeat(MIB)]).assert_ok();
-    slow.send_bytes(&[repeated(300, &["GET", "big"]), repeated(1, &["SET", "done", "1"])].concat());
+    slow.call(&["SET", "big", &"x".repeat(LEN)]).assert_ok();
+    slow.send_bytes(
+        &[repeated(COUNT, &["GET", "big"]), repeated(1, &["SET", "done", "1"])].concat(),
+    );
     wait_until("replies pile up", || other.info("used_memory").parse::<usize>().unwrap() > 8 * MIB);
     (0..100).for_each(|_| other.run("EXISTS done").assert_is("0"));
     assert!(server.resident_bytes() < 100 * MIB);
-    (0..300).for_each(|_| assert_eq!(slow.read().as_bytes().unwrap().len(), MIB));
+    (0..COUNT).for_each(|_| assert_eq!(slow.read().as_bytes().unwrap().len(), LEN));
     slow.read().assert_ok();
 }
 
@@ -263,4 +268,22 @@ fn an_idle_server_gives_memory_back_after_a_flush() {
     assert!(server.resident_bytes() > at_first + (50 << 20));
     client.run("FLUSHALL").assert_ok();
     wait_until("the memory is back", || server.resident_bytes() < at_first + (20 << 20));
+}
+
+#[test]
+fn a_large_reply_keeps_its_value_while_the_key_changes() {
+    let server = TestServer::start(&[]);
+    let (mut client, value) = (server.connect(), "x".repeat(100_000));
+    client.call(&["SET", "big", &value]).assert_ok();
+    client.send_bytes(b"MULTI\r\nGET big\r\nSETRANGE big 0 y\r\nGETDEL big\r\nEXEC\r\n");
+    (0..4).for_each(|_| drop(client.read()));
+    let replies = client.read();
+    let [before, _, after] = replies.items().unwrap() else { panic!("three replies") };
+    assert!(before.text() == value && after.text() == value.replacen('x', "y", 1));
+
+    client.call(&["SET", "big", &value]).assert_ok();
+    client.send_bytes(b"MULTI ROLLBACK\r\nAPPEND big y\r\nGET big\r\nINCR big\r\nEXEC\r\n");
+    (0..4).for_each(|_| drop(client.read()));
+    client.read().assert_error_contains("rolled back");
+    assert!(client.run("GET big").text() == value);
 }

@@ -48,6 +48,21 @@ const COSTS: &[(&str, (usize, &str), Cost)] = &[
     ("idle processor time, µs a second", (100_000, "SET key:<i> 1 EX 9000"), idle_cpu),
 ];
 
+/// A name, the data, and whether it is in a snapshot or else in the log.
+const RECOVERIES: &[(&str, (usize, &str), bool)] = &[
+    (
+        "start on a log of a million transfers, ms",
+        (MILLION, "MULTI; DECRBY account:<100000> 1; INCRBY account:<100000> 1; EXEC"),
+        false,
+    ),
+    ("start on a snapshot of a million strings, ms", (MILLION, "SET key:<i> <bytes 100>"), true),
+    (
+        "start on a snapshot of 500,000 small hashes, ms",
+        (500_000, "HSET user:<i> <5 times: field<j> <bytes 12>>"),
+        true,
+    ),
+];
+
 pub fn measure(options: &Options, report: &mut Report) {
     for &(name, count, template, items) in
         DATA.iter().filter(|(name, ..)| options.wants(MEMORY, name))
@@ -69,13 +84,18 @@ pub fn measure(options: &Options, report: &mut Report) {
             interleave(options.rounds.min(3), &mut contenders, |contender| cost(contender));
         report.costs(PAUSES, name, &rounds.into_iter().map(median).collect::<Vec<_>>());
     }
-    let name = "recovery of a million logged transfers, ms";
-    if options.wants(PAUSES, name) {
-        report.costs(
-            PAUSES,
-            name,
-            &options.contenders(DURABLE).into_iter().map(recovery).collect::<Vec<_>>(),
-        );
+    for &(name, data, saves) in RECOVERIES.iter().filter(|(name, ..)| options.wants(PAUSES, name)) {
+        let flags = if saves { IN_MEMORY } else { DURABLE };
+        let contenders =
+            options.contenders(&[flags, &["--auto-aof-rewrite-percentage", "0"]].concat());
+        fill(&contenders, &[data]);
+        let recover = |contender: Contender| {
+            if saves {
+                contender.server.connect().run("SAVE").assert_ok();
+            }
+            recovery(contender, flags)
+        };
+        report.costs(PAUSES, name, &contenders.into_iter().map(recover).collect::<Vec<_>>());
     }
 }
 
@@ -155,15 +175,11 @@ fn idle_cpu(contender: &Contender) -> f64 {
     contender.cpu_time().saturating_sub(before).as_secs_f64() * 1e6
 }
 
-fn recovery(contender: Contender) -> f64 {
-    let transfers =
-        repeated(MILLION, "MULTI; DECRBY account:<100000> 1; INCRBY account:<100000> 1; EXEC");
-    contender.server.connect().run("CONFIG SET auto-aof-rewrite-percentage 0").assert_ok();
-    send_all(contender.server.address, &transfers);
+fn recovery(contender: Contender, flags: &[&str]) -> f64 {
     let (name, mut dir) = (contender.name, Some(contender.server.crash()));
     median((0..3).map(|_| {
         let started = Instant::now();
-        let restarted = Contender::start_in(dir.take().unwrap(), name, DURABLE);
+        let restarted = Contender::start_in(dir.take().unwrap(), name, flags);
         let took = started.elapsed().as_secs_f64() * 1000.0;
         assert!(restarted.server.connect().run("DBSIZE").int() > 99_000);
         dir = Some(restarted.server.crash());

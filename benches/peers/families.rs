@@ -19,7 +19,7 @@ const FAMILIES: &[(&str, &str, &[&str])] = &[
             "MGET <10 times: k:<N>>",
             "MSET <10 times: k:<N> 7>",
             "INCRBYFLOAT f:<10> 0.25",
-            "SET k:<N> 5 IFNE 4",
+            "SET k:<N> 7 IFEQ 7",
             "EXPIRE k:<N> 9000; TTL k:<same>",
             "SET t 1; RENAME t u; DEL u",
             "SCAN 0 COUNT 100",

@@ -44,7 +44,7 @@ flags! {
     RUNS_SCRIPT = 15 "",
     /// May change the connection's name, protocol, subscriptions or the like.
     SETS_CONNECTION = 16 "",
-    /// As quick as a FAST command here, though Redis does not call it one.
+    /// Timed by sampling like a FAST command, though Redis does not call it one.
     QUICK = 17 "",
 }
 

@@ -5,7 +5,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::expiry::{ExpiryOption, TimeForm};
 use super::float::LongDouble;
 use super::{Args, CommandError, CommandResult, DataCommand, Keys, flags::*, increx, lcs};
-use crate::resp::Reply;
+use crate::resp::{Reply, SHARED_FROM};
 use crate::store::{Entry, Expiry, Text, Tx};
 
 #[rustfmt::skip]
@@ -67,7 +67,12 @@ pub const COMMANDS: &[DataCommand] = &[
 const PAIRS: Keys = Keys::Range { first: 1, last: -1, step: 2 };
 
 fn get(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    reply.bulk_or_null(tx.string(args[1])?.map(Text::bytes));
+    match tx.string(args[1])? {
+        Some(Text::Bytes(bytes)) if bytes.len() >= SHARED_FROM => {
+            reply.shared_bulk(tx.share_string(args[1]).expect("a long string is held apart"));
+        }
+        text => reply.bulk_or_null(text.map(Text::bytes)),
+    }
     Ok(())
 }
 
@@ -257,7 +262,7 @@ fn digest(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 
 fn mget(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     reply.array(args.len() - 1);
-    tx.prefetch(tx.selected(), args[1..].iter().copied());
+    tx.prefetch(args[1..].iter().copied());
     for key in &args[1..] {
         reply.bulk_or_null(tx.string(key).unwrap_or(None).map(Text::bytes));
     }
@@ -273,7 +278,7 @@ fn pairs<'a>(args: Args<'a>) -> CommandResult<&'a [[&'a [u8]; 2]]> {
 
 fn mset(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let pairs = pairs(args)?;
-    tx.prefetch(tx.selected(), pairs.iter().map(|[key, _]| *key));
+    tx.prefetch(pairs.iter().map(|[key, _]| *key));
     pairs.iter().for_each(|[key, value]| write(tx, key, value, Expiry::Never));
     reply.ok();
     Ok(())

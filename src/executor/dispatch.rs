@@ -10,6 +10,7 @@ use super::table::{Handler, Listed, table};
 use super::{Busy, Executor, Session, Shared, State};
 use crate::commands::{Args, CommandError, CommandResult, Flags, Wait, flags::*};
 use crate::resp::{Mark, Reply};
+use crate::store::Prefetch;
 
 /// A batch ends after this long or this much output, so that one pipeline starves nobody.
 const BATCH_NANOS: u64 = 1_000_000;
@@ -29,13 +30,16 @@ impl Executor {
         requests: impl Iterator<Item = Args<'a>> + Clone,
         reply: &mut Reply,
     ) -> usize {
-        let found: SmallVec<[_; 64]> = requests.clone().map(|args| table().find(args)).collect();
-        if found.len() > 1 {
-            let keys = requests.clone().zip(&found).flat_map(|(args, command)| {
-                command.map_or(&[][..], |command| command.spec.keys.leading(args)).iter().copied()
-            });
-            self.state.tx.prefetch(session.db, keys);
+        let (mut found, mut prefetch) = (SmallVec::<[_; 64]>::new(), Prefetch::default());
+        let is_worth_prefetching = self.state.tx.is_worth_prefetching(session.db);
+        for args in requests.clone() {
+            let command = table().find(args);
+            if is_worth_prefetching && let Some(command) = command {
+                command.spec.keys.leading(args).iter().for_each(|key| prefetch.add(key));
+            }
+            found.push(command);
         }
+        self.state.tx.load_ahead(session.db, &prefetch);
         self.state.tick();
         let (started, mut done) = (self.state.clock, 0);
         let position = self.state.shared.gate.appended();
@@ -168,14 +172,16 @@ impl State {
         let is_quick = command.spec.flags.has(FAST.with(QUICK))
             && args.len() <= 8
             && args.iter().map(|arg| arg.len()).sum::<usize>() <= QUICK_BYTES;
-        if !is_quick || calls < SAMPLED_AFTER || self.admin.observe_from < BATCH_NANOS {
-            1
-        } else if calls.is_multiple_of(ONE_IN) {
-            self.tick();
-            ONE_IN
-        } else {
-            0
+        let is_sampled =
+            is_quick && calls >= SAMPLED_AFTER && self.admin.observe_from >= BATCH_NANOS;
+        if is_sampled && !calls.is_multiple_of(ONE_IN) {
+            self.is_clock_stale = true;
+            return 0;
         }
+        if self.is_clock_stale {
+            self.tick();
+        }
+        if is_sampled { ONE_IN } else { 1 }
     }
 
     /// Runs one command for a script, which has checked its arity and flags. It never waits.

@@ -18,7 +18,8 @@ impl Executor {
         self.state.stats.sample(self.state.clock);
         self.state.retry_ripening_waits();
         self.state.tend_replicas();
-        if self.state.remove_expired_keys() {
+        let has_garbage = self.vm.sweep_garbage(Duration::from_nanos(STEP_NANOS));
+        if self.state.remove_expired_keys() || has_garbage {
             return BUSY_PAUSE;
         }
         self.state.close_idle_clients();

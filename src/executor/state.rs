@@ -35,6 +35,8 @@ pub struct State {
     pub(super) persistence: Persistence,
     /// The latest reading of the clock, in nanoseconds since the Unix epoch.
     pub(super) clock: u64,
+    /// Commands have run since that reading.
+    pub(super) is_clock_stale: bool,
     /// The reading that the current unit started with.
     pub(super) unit_clock: u64,
     is_late: bool,
@@ -71,6 +73,7 @@ impl State {
             pubsub: PubSub::default(),
             persistence: Persistence::default(),
             clock: read_clock(),
+            is_clock_stale: false,
             unit_clock: 0,
             is_late: false,
         };
@@ -95,6 +98,7 @@ impl State {
     /// Reads the clock, and gives the nanoseconds since the last reading.
     #[inline]
     pub fn tick(&mut self) -> u64 {
+        self.is_clock_stale = false;
         let before = std::mem::replace(&mut self.clock, read_clock());
         self.clock.saturating_sub(before)
     }

@@ -13,7 +13,7 @@ use crate::store::{Entry, Millis, Observed, ObservedKey};
 pub const COMMANDS: &[Row] = &[
     Row::new("multi", Handler::Unlocked(multi)).flags(&[NO_SCRIPT, FAST, UNQUEUED])
         .doc("[ROLLBACK]", "Starts queueing a transaction; with ROLLBACK, one that is undone if a command fails."),
-    Row::new("exec", Handler::Executor(exec)).arity(1).flags(&[NO_SCRIPT, SKIP_SLOWLOG, UNQUEUED])
+    Row::new("exec", Handler::Executor(exec)).arity(1).flags(&[NO_SCRIPT, SKIP_SLOWLOG, UNQUEUED, QUICK])
         .doc("", "Runs the queued commands as one unit, unless a watched key has changed."),
     Row::new("discard", Handler::Unlocked(discard)).arity(1).flags(&[NO_SCRIPT, FAST, UNQUEUED])
         .doc("", "Drops the queued commands and all watches."),
@@ -84,7 +84,7 @@ impl Multi {
                 ));
             }
         }
-        reply.status("QUEUED");
+        reply.fixed_status(b"+QUEUED\r\n");
         Ok(())
     }
 

@@ -39,6 +39,9 @@ pub trait DiskFile: Send + Sync {
     fn resize(&self, size: u64) -> io::Result<()>;
     fn sync(&self) -> io::Result<()>;
 
+    /// Hints that what has been synced will not be read soon.
+    fn drop_from_cache(&self) {}
+
     /// Adds zeros that can later be overwritten without finding more room.
     fn reserve(&self, offset: u64, len: u64) -> io::Result<()> {
         write_zeros(self, offset, len)
@@ -175,6 +178,11 @@ impl DiskFile for File {
 
     fn sync(&self) -> io::Result<()> {
         self.sync_data()
+    }
+
+    #[cfg(target_os = "linux")]
+    fn drop_from_cache(&self) {
+        let _ = rustix::fs::fadvise(self, 0, None, rustix::fs::Advice::DontNeed);
     }
 
     fn reserve(&self, offset: u64, len: u64) -> io::Result<()> {

@@ -20,7 +20,9 @@ use crate::config::AppendFsync;
 /// With this much queued, the executor writes it out itself instead of going on.
 const MAX_QUEUED_BYTES: usize = 16 << 20;
 /// A group of this size is worth a sync, even while more clients are ready to add to it.
-const FULL_GROUP_BYTES: usize = 16 << 10;
+const FULL_GROUP_BYTES: usize = 64 << 10;
+/// Waking the log's thread, and being woken by it, takes a good part of a sync this short.
+const QUICK_SYNC: Duration = Duration::from_micros(400);
 const KEPT_BUFFER_BYTES: usize = 1 << 20;
 /// A record's header, and the one that will close the file.
 const SPARE: u64 = 2 * HEADER_LEN as u64;
@@ -46,6 +48,7 @@ struct Core {
     room: AtomicU64,
     /// Lets the executor look for a failure without waiting for a write.
     has_failed: AtomicBool,
+    was_last_sync_quick: AtomicBool,
 }
 
 struct Queue {
@@ -82,6 +85,7 @@ impl Log {
             has_work: Condvar::new(),
             room: AtomicU64::new(0),
             has_failed: AtomicBool::new(false),
+            was_last_sync_quick: AtomicBool::new(false),
         });
         let own = core.clone();
         let thread = std::thread::Builder::new().name("log".into()).spawn(move || own.run())?;
@@ -116,6 +120,24 @@ impl Log {
     /// Hands the units so far to the disk.
     pub fn submit(&mut self) {
         self.enqueue(0);
+    }
+
+    /// Like [`Self::submit`], for a thread that has nothing left to do but wait for the sync. If the
+    /// disk is quick and idle, that thread is given the sync to do, once it has freed the executor.
+    pub fn close_group(&mut self) -> Option<impl FnOnce() + use<>> {
+        let (core, queue) = (&self.core, self.core.queue.lock());
+        let is_idle = queue.sync_at.is_none() && !core.syncing.is_locked();
+        let is_whole = self.staged.is_empty() && !queue.record.is_empty();
+        if queue.fsync == AppendFsync::Always
+            && is_idle
+            && is_whole
+            && core.was_last_sync_quick.load(Relaxed)
+        {
+            return Some(self.syncer());
+        }
+        drop(queue);
+        self.submit();
+        None
     }
 
     /// Adds the units so far to the next group, which may wait for a later [`Self::submit`].
@@ -174,7 +196,7 @@ impl Log {
     }
 
     /// A way for another thread to sync what has been written.
-    pub fn syncer(&self) -> impl FnOnce() + Send + 'static {
+    pub fn syncer(&self) -> impl FnOnce() + Send + use<> {
         let core = self.core.clone();
         move || core.sync()
     }
@@ -325,7 +347,9 @@ impl Core {
         if tail.grow_ahead() {
             self.room.store(tail.file.size, Relaxed);
         }
+        let started = Instant::now();
         let synced = MutexGuard::unlocked(&mut tail, || file.sync());
+        self.was_last_sync_quick.store(started.elapsed() < QUICK_SYNC, Relaxed);
         tail.has_failed_sync |= synced.is_err();
         if self.note(&mut tail, synced) {
             tail.synced = target;

@@ -181,7 +181,8 @@ impl Folder {
                 return Ok(());
             }
             synced = end;
-            draft.sync()
+            // Or a snapshot would need as much memory again as the data, and freeing it would stall.
+            draft.sync().map(|()| draft.drop_from_cache())
         };
         let size = self.on(SNAPSHOT_DRAFT, |_| {
             let size = source.drain(write)?;

@@ -3,12 +3,14 @@
 mod frame;
 pub mod glob;
 pub mod number;
+mod output;
 mod packed;
 mod reply;
 mod request;
 pub mod words;
 
 pub use frame::Frame;
+pub use output::{Output, SHARED_FROM};
 pub use packed::PackedRequests;
 pub use reply::{MAX_REPLY_BYTES, Mark, PendingLen, Protocol, Reply, Span, Token};
 pub use request::{

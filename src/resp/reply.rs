@@ -3,6 +3,9 @@
 //! For a client it makes RESP bytes. For a script it makes a list of typed [`Token`]s, which the
 //! VM turns into Lua values once the command is over, so no Lua error can interrupt a handler.
 
+use std::sync::Arc;
+
+use super::Output;
 use super::number::{spell_double, spell_int};
 use super::request::{write_bulk, write_header};
 
@@ -55,7 +58,8 @@ pub struct PendingLen(Mark);
 
 #[derive(Debug)]
 pub struct Reply {
-    bytes: Vec<u8>,
+    output: Output,
+    shares_strings: bool,
     tokens: Vec<Token>,
     protocol: Protocol,
     for_script: bool,
@@ -75,7 +79,8 @@ impl Reply {
     /// A sink that makes RESP bytes.
     pub fn for_client(protocol: Protocol) -> Self {
         Self {
-            bytes: Vec::new(),
+            output: Output::default(),
+            shares_strings: false,
             tokens: Vec::new(),
             protocol,
             for_script: false,
@@ -83,6 +88,16 @@ impl Reply {
             overflowed: false,
             errors: 0,
         }
+    }
+
+    /// A sink whose contents leave only by [`Self::take_output`], so that it can share strings.
+    pub fn for_connection() -> Self {
+        Self { shares_strings: true, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn take_output(&mut self) -> Output {
+        std::mem::take(&mut self.output)
     }
 
     /// A sink that makes tokens.
@@ -126,7 +141,7 @@ impl Reply {
     /// The bytes held.
     #[inline]
     pub fn size(&self) -> usize {
-        self.bytes.len() + size_of_val(&self.tokens[..])
+        self.output.size() + size_of_val(&self.tokens[..])
     }
 
     /// How many errors were ever written, at any depth.
@@ -137,13 +152,13 @@ impl Reply {
 
     #[inline]
     pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+        &self.output.bytes
     }
 
     /// The RESP bytes, to send them, to lend a buffer or to add replies made elsewhere.
     #[inline]
     pub fn buffer(&mut self) -> &mut Vec<u8> {
-        &mut self.bytes
+        &mut self.output.bytes
     }
 
     #[inline]
@@ -153,18 +168,18 @@ impl Reply {
 
     #[inline]
     pub fn text(&self, span: Span) -> &[u8] {
-        &self.bytes[span.start as usize..][..span.len as usize]
+        &self.output.bytes[span.start as usize..][..span.len as usize]
     }
 
     #[inline]
     pub fn mark(&self) -> Mark {
-        Mark { bytes: self.bytes.len(), tokens: self.tokens.len() }
+        Mark { bytes: self.output.bytes.len(), tokens: self.tokens.len() }
     }
 
     /// Forgets everything after `mark`.
     #[inline]
     pub fn truncate(&mut self, mark: Mark) {
-        self.bytes.truncate(mark.bytes);
+        self.output.truncate(mark.bytes);
         self.tokens.truncate(mark.tokens);
         self.overflowed = false;
     }
@@ -181,7 +196,7 @@ impl Reply {
             let Token::Error(span) = self.tokens.get(mark.tokens)? else { return None };
             return Some(self.text(*span));
         }
-        let line = self.bytes[mark.bytes..].strip_prefix(b"-")?;
+        let line = self.output.bytes[mark.bytes..].strip_prefix(b"-")?;
         Some(&line[..memchr::memchr(b'\r', line)?])
     }
 }
@@ -190,7 +205,17 @@ impl Reply {
 impl Reply {
     #[inline]
     pub fn ok(&mut self) {
-        self.status("OK");
+        self.fixed_status(b"+OK\r\n");
+    }
+
+    /// A status that is spelled out as RESP, for the few that are sent all the time.
+    #[inline]
+    pub fn fixed_status<const N: usize>(&mut self, line: &[u8; N]) {
+        if self.for_script {
+            self.status(&line[1..N - 2]);
+        } else {
+            self.output.bytes.extend_from_slice(line);
+        }
     }
 
     /// A one-line status. Line breaks become spaces.
@@ -230,7 +255,21 @@ impl Reply {
             let span = self.store(bytes);
             self.tokens.push(Token::Bulk(span));
         } else {
-            write_bulk(&mut self.bytes, bytes);
+            write_bulk(&mut self.output.bytes, bytes);
+        }
+    }
+
+    /// A large string, which goes to the socket without a copy. Never use it inside an aggregate
+    /// whose length is [pending](Self::pending_len).
+    pub fn shared_bulk(&mut self, string: Arc<Vec<u8>>) {
+        if !self.shares_strings {
+            self.bulk(&*string);
+        } else if self.has_room(string.len()) {
+            let Output { bytes, shared, shared_len } = &mut self.output;
+            write_header(bytes, b'$', string.len() as i64);
+            *shared_len += string.len();
+            shared.push((bytes.len(), string));
+            bytes.extend_from_slice(b"\r\n");
         }
     }
 
@@ -288,7 +327,7 @@ impl Reply {
         } else if self.for_script {
             self.tokens.push(Token::Bool(value));
         } else {
-            self.bytes.extend_from_slice(if value { b"#t\r\n" } else { b"#f\r\n" });
+            self.output.bytes.extend_from_slice(if value { b"#t\r\n" } else { b"#f\r\n" });
         }
     }
 
@@ -310,7 +349,7 @@ impl Reply {
         match self.tokens.get_mut(start.tokens) {
             Some(token @ &mut Token::Bulk(span)) => *token = Token::Verbatim(span),
             _ if self.overflowed => {}
-            _ => self.bytes[start.bytes] = b'=',
+            _ => self.output.bytes[start.bytes] = b'=',
         }
     }
 
@@ -369,8 +408,8 @@ impl Reply {
         if self.for_script {
             self.tokens[start.tokens..].rotate_right(1);
         } else {
-            let head_len = self.bytes.len() - end.bytes;
-            self.bytes[start.bytes..].rotate_right(head_len);
+            let head_len = self.output.bytes.len() - end.bytes;
+            self.output.bytes[start.bytes..].rotate_right(head_len);
         }
     }
 
@@ -379,7 +418,7 @@ impl Reply {
         if self.for_script {
             self.tokens.push(token);
         } else {
-            write_header(&mut self.bytes, kind, number);
+            write_header(&mut self.output.bytes, kind, number);
         }
     }
 
@@ -388,9 +427,9 @@ impl Reply {
         if self.for_script {
             self.tokens.push(Token::Null);
         } else if self.is_resp3() {
-            self.bytes.extend_from_slice(b"_\r\n");
+            self.output.bytes.extend_from_slice(b"_\r\n");
         } else {
-            self.bytes.extend_from_slice(resp2);
+            self.output.bytes.extend_from_slice(resp2);
         }
     }
 
@@ -400,15 +439,15 @@ impl Reply {
             return;
         }
         if !self.for_script {
-            self.bytes.push(kind);
+            self.output.bytes.push(kind);
         }
-        let span = Span { start: self.bytes.len() as u32, len: text.len() as u32 };
+        let span = Span { start: self.output.bytes.len() as u32, len: text.len() as u32 };
         let one_line = |&byte| if matches!(byte, b'\r' | b'\n') { b' ' } else { byte };
-        self.bytes.extend(text.iter().map(one_line));
+        self.output.bytes.extend(text.iter().map(one_line));
         if self.for_script {
             self.tokens.push(token(span));
         } else {
-            self.bytes.extend_from_slice(b"\r\n");
+            self.output.bytes.extend_from_slice(b"\r\n");
         }
     }
 
@@ -421,8 +460,8 @@ impl Reply {
 
     #[inline]
     fn store(&mut self, bytes: &[u8]) -> Span {
-        let span = Span { start: self.bytes.len() as u32, len: bytes.len() as u32 };
-        self.bytes.extend_from_slice(bytes);
+        let span = Span { start: self.output.bytes.len() as u32, len: bytes.len() as u32 };
+        self.output.bytes.extend_from_slice(bytes);
         span
     }
 }

@@ -3,8 +3,9 @@
 use std::ffi::CStr;
 use std::panic::resume_unwind;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
-use mlua::ffi::LUA_GCCOLLECT;
+use mlua::ffi::{LUA_GCCOLLECT, LUA_GCSTEP};
 
 use super::context::Context;
 use super::lua::{Handle, Stack, State};
@@ -26,14 +27,19 @@ const LIBRARY_CHUNK: &CStr = c"@user_function";
 const MAX_SOURCE_BYTES: usize = 64 << 20;
 const MAX_LUA_STRING_BYTES: usize = 0x7fff_fe00;
 
-/// A run that leaves this much behind is followed by a full collection.
+/// What a run leaves behind is collected in steps from this size on, and at once from the next.
 const LARGE_GARBAGE_BYTES: usize = 16 << 20;
+const URGENT_GARBAGE_BYTES: usize = 192 << 20;
+/// LuaJIT only halves its string table and its scratch buffer in each cycle.
+const WORTH_ANOTHER_CYCLE: usize = 256 << 10;
 
 /// One sandboxed Lua state. Programs run only on the VM that compiled them.
 pub struct Vm {
     state: State,
     sandbox: Sandbox,
     watchdog: Watchdog,
+    /// While garbage is collected in steps: the heap's size after the last cycle.
+    sweeping_from: Option<usize>,
 }
 
 impl Default for Vm {
@@ -47,7 +53,7 @@ impl Vm {
         let watchdog = Watchdog::default();
         let mut state = State::new(Context::new(watchdog.watch.clone()));
         let sandbox = Sandbox::build(&mut state.stack());
-        Self { state, sandbox, watchdog }
+        Self { state, sandbox, watchdog, sweeping_from: None }
     }
 
     pub fn interrupter(&mut self) -> Interrupter {
@@ -188,6 +194,9 @@ impl Vm {
             for guarded in [false, true] {
                 set_inputs(stack, self.sandbox.script_globals(guarded), &[], &[]);
             }
+            self.sweeping_from = Some(usize::MAX);
+        }
+        if stop.is_some() || self.heap_bytes() > heap_before + URGENT_GARBAGE_BYTES {
             self.collect_garbage();
         }
         if let Some(panic) = panic {
@@ -195,13 +204,31 @@ impl Vm {
         }
     }
 
+    /// Spends about `time` on the garbage of a large run, and says whether there is more.
+    pub fn sweep_garbage(&mut self, time: Duration) -> bool {
+        let started = Instant::now();
+        while let Some(before) = self.sweeping_from
+            && started.elapsed() < time
+        {
+            if self.state.stack().control_collector(LUA_GCSTEP, 0) == 0 {
+                continue;
+            }
+            self.sweeping_from =
+                Some(self.heap_bytes()).filter(|now| now + WORTH_ANOTHER_CYCLE < before);
+            if self.sweeping_from.is_none() {
+                self.state.context().spare_blocks.release();
+                memory::release_unused();
+            }
+        }
+        self.sweeping_from.is_some()
+    }
+
     /// Frees all that no script or library holds any longer.
     pub fn collect_garbage(&mut self) {
-        const WORTH_ANOTHER_CYCLE: usize = 256 << 10;
         const WORTH_RETURNING: usize = 64 << 20;
         self.state.release_dropped();
         let at_first = self.heap_bytes();
-        // LuaJIT only halves its string table and its scratch buffer in each cycle.
+        self.sweeping_from = None;
         let mut before = usize::MAX;
         while self.heap_bytes() + WORTH_ANOTHER_CYCLE < before {
             before = self.heap_bytes();

@@ -11,6 +11,8 @@ use rustix::net::{RecvFlags, recv};
 use smallvec::SmallVec;
 use socket2::Socket;
 
+use crate::resp::Output;
+
 const READ_BYTES: usize = 64 * 1024;
 const FIRST_REPLY_BYTES: usize = 512;
 const MAX_SPARE_BYTES: usize = 4 << 20;
@@ -120,9 +122,18 @@ impl Backlog {
         self.len == 0
     }
 
-    /// Sends `buffer` after what is waiting, and keeps what the socket has no room for.
+    /// Sends `output` after what is waiting, and keeps what the socket has no room for.
     #[inline]
-    pub fn send(&mut self, socket: &Socket, buffer: Vec<u8>) -> io::Result<()> {
+    pub fn send(&mut self, socket: &Socket, output: Output) -> io::Result<()> {
+        if !output.is_plain() {
+            self.len += output.size();
+            self.chunks.extend(output.into_chunks());
+            return match self.write_to(socket) {
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => Ok(()),
+                result => result,
+            };
+        }
+        let buffer = output.bytes;
         let sent = match (self.is_empty() && !buffer.is_empty()).then(|| socket.send(&buffer)) {
             Some(Err(error)) if error.kind() != io::ErrorKind::WouldBlock => return Err(error),
             Some(Ok(sent)) => sent,

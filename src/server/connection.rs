@@ -11,9 +11,9 @@ use std::time::{Duration, Instant};
 use smallvec::SmallVec;
 use tokio::time::Sleep;
 
-use super::Hub;
 use super::buffers::{self, Backlog, Input};
 use super::durability;
+use super::hub::{Hub, let_ready_tasks_run};
 use super::replication;
 use super::socket::AsyncSocket;
 use crate::commands::Args;
@@ -69,7 +69,7 @@ impl Connection {
             has_requests: false,
             input_ended: false,
             is_flooded: false,
-            reply: Reply::default(),
+            reply: Reply::for_connection(),
             backlog: Backlog::default(),
             timer: None,
         })
@@ -128,13 +128,13 @@ impl Connection {
     /// The one place where replies and messages leave the server, once all that they could reveal
     /// is durable. `before` is the database and protocol that the connection had before them.
     async fn flush(&mut self, before: (usize, Protocol)) -> io::Result<()> {
-        let mut output = std::mem::take(self.reply.buffer());
+        let mut output = self.reply.take_output();
         let (gate, exposure) = (&self.hub.shared.gate, std::mem::take(&mut self.session.exposure));
         let mut passed = Ok(());
         if !gate.is_open_to(exposure) {
             self.hub.close_group().await;
             passed = gate.pass(exposure).await;
-        } else if (1..MAX_DEFERRED_BYTES).contains(&output.len()) {
+        } else if (1..MAX_DEFERRED_BYTES).contains(&output.size()) {
             let_ready_tasks_run().await;
         }
         if let Err(lost) = passed {
@@ -144,9 +144,9 @@ impl Connection {
             if !lost.is_certain || !is_as_before {
                 return Err(io::Error::other("its output rested on writes that the log lost"));
             }
-            output = durability::take_back(&output)?;
+            output = durability::take_back(&output.into_chunks().concat())?.into();
         }
-        self.hub.shared.traffic.bytes_out.fetch_add(output.len() as u64, Relaxed);
+        self.hub.shared.traffic.bytes_out.fetch_add(output.size() as u64, Relaxed);
         self.backlog.send(&self.socket.raw(), output)
     }
 
@@ -280,17 +280,4 @@ impl Connection {
         }
         self.input.consume(ends[..done].last().map_or(0, |&(_, used)| used));
     }
-}
-
-/// Goes to the back of the thread's queue. Tokio's own yield would also ask the kernel for events.
-async fn let_ready_tasks_run() {
-    let mut has_waited = false;
-    poll_fn(|context| {
-        if std::mem::replace(&mut has_waited, true) {
-            return Poll::Ready(());
-        }
-        context.waker().wake_by_ref();
-        Poll::Pending
-    })
-    .await;
 }

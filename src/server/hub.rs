@@ -1,9 +1,11 @@
 //! The executor behind its lock. No thread waits for the lock while a late script holds it.
 
+use std::future::poll_fn;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, mpsc};
+use std::task::Poll;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
@@ -13,6 +15,9 @@ use crate::executor::{Busy, Executor, Shared};
 
 /// `EX_SOFTWARE` of sysexits.h.
 const INTERNAL_ERROR: i32 = 70;
+
+/// A group of the log stays open while clients keep adding to it, but for no more turns than this.
+const MAX_GATHERING_ROUNDS: usize = 8;
 
 pub struct Hub {
     executor: Mutex<Executor>,
@@ -51,11 +56,19 @@ impl Hub {
         if self.has_group_leader.swap(true, SeqCst) {
             return;
         }
-        tokio::task::yield_now().await;
+        for _ in 0..MAX_GATHERING_ROUNDS {
+            let before = self.shared.gate.appended();
+            // The first lets the kernel name more ready clients, and the second lets them run.
+            tokio::task::yield_now().await;
+            let_ready_tasks_run().await;
+            if self.shared.gate.appended() == before {
+                break;
+            }
+        }
         self.has_group_leader.store(false, SeqCst);
         // A late script has done this when it was announced.
-        if let Ok(mut executor) = self.lock() {
-            executor.state.submit();
+        if let Ok(Some(sync)) = self.try_with_executor(|executor| executor.state.close_group()) {
+            or_exit(sync);
         }
     }
 
@@ -89,6 +102,19 @@ fn or_exit<T>(work: impl FnOnce() -> T) -> T {
         tracing::error!("Exiting after an internal error, so that no half-done unit is seen");
         std::process::exit(INTERNAL_ERROR)
     })
+}
+
+/// Goes to the back of the thread's queue. Tokio's own yield would also ask the kernel for events.
+pub async fn let_ready_tasks_run() {
+    let mut has_waited = false;
+    poll_fn(|context| {
+        if std::mem::replace(&mut has_waited, true) {
+            return Poll::Ready(());
+        }
+        context.waker().wake_by_ref();
+        Poll::Pending
+    })
+    .await;
 }
 
 /// Gives this thread's other tasks to a new thread, and returns once tasks are running again.

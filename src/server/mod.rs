@@ -77,6 +77,8 @@ impl Server {
         let listeners = Listener::bind_all(&mut config)?;
         let runtime = Builder::new_multi_thread()
             .worker_threads(config.io_threads)
+            // With many connections ready, some overflow into the shared queue and must not starve.
+            .global_queue_interval(2)
             .thread_name("io")
             .thread_stack_size(THREAD_STACK_BYTES)
             .enable_all()

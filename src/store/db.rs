@@ -49,7 +49,9 @@ impl Db {
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Entry> {
-        self.entries.iter()
+        // Each entry is an allocation of its own, so they are fetched some way ahead.
+        let mut ahead = self.entries.iter().skip(16);
+        self.entries.iter().inspect(move |_| ahead.next().into_iter().for_each(Entry::prefetch))
     }
 
     #[inline]

@@ -239,7 +239,7 @@ impl Tx {
             Undo::Expiry { key, old } => drop(self.dbs[db].set_expiry(find(key), old)),
             Undo::Patched { key, offset, old, old_len } => {
                 let value = self.dbs[db].get_mut(find(key)).and_then(Entry::held_mut);
-                let Some(Value::String(bytes)) = value else { unreachable!("{THERE}") };
+                let bytes = value.and_then(Value::string_mut).expect(THERE);
                 bytes[offset..][..kept[old].len()].copy_from_slice(&kept[old]);
                 bytes.truncate(old_len);
                 bytes.shrink_to(old_len * 2);

@@ -4,8 +4,7 @@
 //! its effect. Nothing is final until [`Tx::commit`].
 
 use std::cell::{Cell, RefCell};
-
-use smallvec::SmallVec;
+use std::sync::Arc;
 
 use super::db::Key;
 use super::entry::Contents;
@@ -14,7 +13,6 @@ use super::journal::{Journal, OldString, Undo};
 use super::snapshot::Capture;
 use super::{
     Db, Effects, Entry, ExpiryMode, Millis, Observed, Text, Value, ValueRef, Variant, WrongType,
-    hash_bytes,
 };
 use crate::resp::number::spell_int;
 
@@ -125,6 +123,11 @@ impl Tx {
         self.entry(key).map(Entry::text).transpose()
     }
 
+    /// The long string that was just read at `key`, in a form that outlives later changes to it.
+    pub fn share_string(&mut self, key: &[u8]) -> Option<Arc<Vec<u8>>> {
+        self.dbs[self.selected].get_mut(Key::new(key))?.held_mut()?.share_string()
+    }
+
     /// The collection at `key`: `tx.get::<Hash>(key)?`.
     #[inline]
     pub fn get<T: Variant>(&self, key: &[u8]) -> Result<Option<&T>, WrongType> {
@@ -147,24 +150,6 @@ impl Tx {
         let (db, mut rng) = (self.selected, self.rng());
         let mut tries = std::iter::from_fn(|| self.dbs[db].entries.random(&mut rng)).take(100);
         tries.find_map(|entry| self.live(db, entry)).or_else(|| self.entries().next())
-    }
-
-    /// Starts loading keys that commands will soon need, so that their cache misses overlap.
-    #[inline]
-    pub fn prefetch<'a>(&self, db: usize, keys: impl Iterator<Item = &'a [u8]>) {
-        const STAYS_CACHED: usize = 2048;
-        let entries = &self.dbs[db].entries;
-        if entries.len() <= STAYS_CACHED {
-            return;
-        }
-        let mut hashes = SmallVec::<[u64; 64]>::new();
-        keys.take(256).for_each(|key| hashes.push(hash_bytes(key)));
-        // A loop this short lets the processor run many lookups ahead.
-        for hash in hashes {
-            if let Some(entry) = entries.find(hash, |_| true) {
-                entry.prefetch();
-            }
-        }
     }
 }
 
@@ -238,9 +223,8 @@ impl Tx {
             let bytes = text.map_or(Vec::new(), |text| text.bytes().to_vec());
             self.place(db, key, Contents::Value(Value::String(bytes)), expiry);
         }
-        let Some(Value::String(bytes)) = self.dbs[db].get_mut(key).and_then(Entry::held_mut) else {
-            unreachable!("the key was just made a growable string")
-        };
+        let value = self.dbs[db].get_mut(key).and_then(Entry::held_mut);
+        let bytes = value.and_then(Value::string_mut).expect("it was just made a growable string");
         let old_len = bytes.len();
         let old = self.journal.keep(&bytes[offset.min(old_len)..end.min(old_len)]);
         if end > bytes.capacity() {

@@ -1,6 +1,7 @@
 //! The types of value that a key can hold.
 
 use std::ops::Deref;
+use std::sync::Arc;
 
 use super::KeptBytes;
 use super::{hash::Hash, list::List, set::Set, sorted_set::SortedSet, stream::Stream};
@@ -49,6 +50,8 @@ macro_rules! collections {
         #[derive(Clone)]
         pub enum Value {
             String(Vec<u8>),
+            /// A large string that replies may still refer to, so it is copied if it changes.
+            SharedString(Arc<Vec<u8>>),
             $($type($type)),*
         }
 
@@ -84,6 +87,7 @@ macro_rules! collections {
             pub fn as_ref(&self) -> ValueRef<'_> {
                 match self {
                     Self::String(bytes) => ValueRef::String(Text::Bytes(bytes)),
+                    Self::SharedString(bytes) => ValueRef::String(Text::Bytes(bytes)),
                     $(Self::$type(value) => ValueRef::$type(value)),*
                 }
             }
@@ -91,6 +95,7 @@ macro_rules! collections {
             pub(super) fn memory_usage(&self) -> usize {
                 match self {
                     Self::String(bytes) => bytes.capacity(),
+                    Self::SharedString(bytes) => bytes.capacity(),
                     $(Self::$type(value) => value.memory_usage()),*
                 }
             }
@@ -167,6 +172,23 @@ macro_rules! collections {
 }
 
 collections!(Hash = "hash", List = "list", Set = "set", SortedSet = "zset", Stream = "stream");
+
+impl Value {
+    pub(super) fn string_mut(&mut self) -> Option<&mut Vec<u8>> {
+        match self {
+            Self::String(bytes) => Some(bytes),
+            Self::SharedString(bytes) => Some(Arc::make_mut(bytes)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn share_string(&mut self) -> Option<Arc<Vec<u8>>> {
+        if let Self::String(bytes) = self {
+            *self = Self::SharedString(Arc::new(std::mem::take(bytes)));
+        }
+        if let Self::SharedString(bytes) = self { Some(bytes.clone()) } else { None }
+    }
+}
 
 /// A string, which may be stored as the integer that it spells.
 #[derive(Clone, Copy, Debug)]

@@ -119,6 +119,12 @@ impl State {
         self.persistence.log.iter().for_each(Log::sync_soon);
     }
 
+    /// See [`Log::close_group`].
+    pub fn close_group(&mut self) -> Option<impl FnOnce() + use<>> {
+        self.pass_snapshot_bytes_on();
+        self.persistence.log.as_mut()?.close_group()
+    }
+
     /// Hands what units have produced to the disk.
     pub fn submit(&mut self) {
         if let Some(log) = &mut self.persistence.log {

@@ -12,9 +12,9 @@ use crate::persist::rdb::{self, Preamble};
 use crate::persist::{NEXT_LOG_FIELD, Ready, Recovered, Saved, Saver, Sequel};
 use crate::resp::Reply;
 
-const STEP: Duration = Duration::from_micros(200);
+const STEP: Duration = Duration::from_micros(400);
 const ENTRIES_PER_TURN: usize = 64;
-const CHUNK_BYTES: usize = 256 << 10;
+const CHUNK_BYTES: usize = 512 << 10;
 /// With this much unwritten, the walk waits.
 const WALK_BACKLOG_BYTES: usize = 2 << 20;
 /// With this much, from writes that saved old values, clients wait for the disk.

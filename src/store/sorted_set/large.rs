@@ -22,11 +22,26 @@ pub struct Large {
 fn is_before<'a>(slots: &'a Slots, slot: u32, (member, score): Item<'a>) -> impl Fn(Key) -> bool {
     move |key| {
         if key.score == score {
-            key.slot != slot && slots[key.slot].member() < member
+            key.slot != slot && sorts_before(slots[key.slot].member(), member)
         } else {
             key.score < score
         }
     }
+}
+
+/// The same as `<`, without a call for short names, since rankings are full of ties.
+#[inline]
+fn sorts_before(mut name: &[u8], mut other: &[u8]) -> bool {
+    while let (Some((word, rest)), Some((other_word, other_rest))) =
+        (name.split_first_chunk(), other.split_first_chunk())
+    {
+        if word != other_word {
+            return u64::from_be_bytes(*word) < u64::from_be_bytes(*other_word);
+        }
+        (name, other) = (rest, other_rest);
+    }
+    let differing = name.iter().zip(other).find(|(byte, other_byte)| byte != other_byte);
+    differing.map_or(name.len() < other.len(), |(byte, other_byte)| byte < other_byte)
 }
 
 #[inline]

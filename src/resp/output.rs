@@ -1,0 +1,64 @@
+//! A connection's RESP bytes, among which large stored strings are referred to and not copied.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+/// A string is worth sharing from this length on.
+pub const SHARED_FROM: usize = 64 * 1024;
+
+#[derive(Debug, Default)]
+pub struct Output {
+    pub bytes: Vec<u8>,
+    /// Each string belongs at this offset of `bytes`. The offsets ascend.
+    pub(super) shared: Vec<(usize, Arc<Vec<u8>>)>,
+    pub(super) shared_len: usize,
+}
+
+struct Owner(Arc<Vec<u8>>);
+
+impl AsRef<[u8]> for Owner {
+    fn as_ref(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+impl From<Vec<u8>> for Output {
+    fn from(bytes: Vec<u8>) -> Self {
+        Self { bytes, ..Self::default() }
+    }
+}
+
+impl Output {
+    #[inline]
+    pub fn size(&self) -> usize {
+        self.bytes.len() + self.shared_len
+    }
+
+    /// Whether `bytes` is all of it.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.shared.is_empty()
+    }
+
+    /// Its parts in order. None is empty.
+    pub fn into_chunks(self) -> Vec<Bytes> {
+        let (bytes, mut chunks, mut from) = (Bytes::from(self.bytes), Vec::new(), 0);
+        for (offset, string) in self.shared {
+            chunks.extend([bytes.slice(from..offset), Bytes::from_owner(Owner(string))]);
+            from = offset;
+        }
+        chunks.push(bytes.slice(from..));
+        chunks.retain(|chunk| !chunk.is_empty());
+        chunks
+    }
+
+    /// Keeps the first `len` of `bytes`, and the strings among them.
+    #[inline]
+    pub(super) fn truncate(&mut self, len: usize) {
+        self.bytes.truncate(len);
+        while let Some((_, string)) = self.shared.pop_if(|(offset, _)| *offset > len) {
+            self.shared_len -= string.len();
+        }
+    }
+}
