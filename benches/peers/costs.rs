@@ -34,18 +34,18 @@ const DATA: &[(&str, usize, &str, usize)] = &[
 
 type Cost = fn(&Contender) -> f64;
 
-/// A name, the data to load first, and one round's measurement.
-const COSTS: &[(&str, (usize, &str), Cost)] = &[
-    (
-        "longest wait during a snapshot of 2 million keys, ms",
-        (2 * MILLION, "SET key:<i> <bytes 200>"),
-        snapshot_pause,
-    ),
-    ("longest wait while a million keys expire, ms", (1, "PING"), expiry_pause),
-    ("DEL of a set of a million, ms", (MILLION, "SADD huge member:<i>"), huge_delete),
-    ("WATCH, write and EXEC for each of 1,000 watchers of one key, µs", (1, "PING"), many_watchers),
-    ("serving each of 1,000 clients blocked on one key, µs", (1, "PING"), many_blocked),
-    ("idle processor time, µs a second", (100_000, "SET key:<i> 1 EX 9000"), idle_cpu),
+const LARGE: (usize, &str) = (2 * MILLION, "SET key:<i> <bytes 200>");
+const NOTHING: (usize, &str) = (1, "PING");
+
+/// A name, the data to load first, one round's measurement, and the number of rounds.
+const COSTS: &[(&str, (usize, &str), Cost, usize)] = &[
+    ("longest wait in the first snapshot of 2 million keys, ms", LARGE, snapshot_pause, 1),
+    ("the same when it replaces an older file, ms", LARGE, snapshot_pause, 3),
+    ("longest wait while a million keys expire, ms", NOTHING, expiry_pause, 1),
+    ("DEL of a set of a million, ms", (MILLION, "SADD huge member:<i>"), huge_delete, 3),
+    ("WATCH, write and EXEC for each of 1,000 watchers of one key, µs", NOTHING, many_watchers, 5),
+    ("serving each of 1,000 clients blocked on one key, µs", NOTHING, many_blocked, 5),
+    ("idle processor time, µs a second", (100_000, "SET key:<i> 1 EX 9000"), idle_cpu, 3),
 ];
 
 /// A name, the data, and whether it is in a snapshot or else in the log.
@@ -77,11 +77,11 @@ pub fn measure(options: &Options, report: &mut Report) {
         });
         report.costs(MEMORY, name, &grown.collect::<Vec<_>>());
     }
-    for &(name, data, cost) in COSTS.iter().filter(|(name, ..)| options.wants(PAUSES, name)) {
+    for &(name, data, cost, rounds) in COSTS.iter().filter(|(name, ..)| options.wants(PAUSES, name))
+    {
         let mut contenders = options.contenders(IN_MEMORY);
         fill(&contenders, &[data]);
-        let rounds =
-            interleave(options.rounds.min(3), &mut contenders, |contender| cost(contender));
+        let rounds = interleave(rounds, &mut contenders, |contender| cost(contender));
         report.costs(PAUSES, name, &rounds.into_iter().map(median).collect::<Vec<_>>());
     }
     for &(name, data, saves) in RECOVERIES.iter().filter(|(name, ..)| options.wants(PAUSES, name)) {

@@ -20,7 +20,7 @@ use crate::config::AppendFsync;
 /// With this much queued, the executor writes it out itself instead of going on.
 const MAX_QUEUED_BYTES: usize = 16 << 20;
 /// A group of this size is worth a sync, even while more clients are ready to add to it.
-const FULL_GROUP_BYTES: usize = 64 << 10;
+const FULL_GROUP_BYTES: usize = 16 << 10;
 /// Waking the log's thread, and being woken by it, takes a good part of a sync this short.
 const QUICK_SYNC: Duration = Duration::from_micros(400);
 const KEPT_BUFFER_BYTES: usize = 1 << 20;

@@ -17,7 +17,7 @@ use crate::executor::{Busy, Executor, Shared};
 const INTERNAL_ERROR: i32 = 70;
 
 /// A group of the log stays open while clients keep adding to it, but for no more turns than this.
-const MAX_GATHERING_ROUNDS: usize = 8;
+const MAX_GATHERING_ROUNDS: usize = 2;
 
 pub struct Hub {
     executor: Mutex<Executor>,
