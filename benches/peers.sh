@@ -9,4 +9,4 @@ export TIDELOCK_PEERS
 clients="$(tests/interop/clients/install.sh)"
 eval "$clients"
 
-NODE_PATH="$TIDELOCK_CLIENTS/node/node_modules" cargo bench --locked --bench peers -- "$@"
+cargo bench --locked --bench peers -- "$@"

@@ -327,6 +327,12 @@ fn becoming_a_replica_ends_waits_and_can_stop_stale_reads() {
     popping.read().assert_error_contains("UNBLOCKED");
     waiting.read().assert_error_contains("UNBLOCKED");
     client.run("GET k").assert_error_contains("MASTERDOWN");
+    let stale = |code| format!("#!lua flags=no-writes,allow-stale\n{code}");
+    client.call(&["EVAL", "return 1", "0"]).assert_error_contains("MASTERDOWN");
+    client.call(&["EVAL", &stale("return 1"), "0"]).assert_is("1");
+    client
+        .call(&["EVAL", &stale("redis.call('GET', 'k')"), "0"])
+        .assert_error_contains("MASTERDOWN");
     client.run("PSYNC ? -1").assert_error_contains("NOMASTERLINK");
     client.run("REPLICAOF NO ONE").assert_ok();
     client.run("SET k v").assert_ok();

@@ -43,7 +43,8 @@ fn record() -> (Vec<Vec<u8>>, Vec<Request>) {
     let redis = Contender::start("redis", IN_MEMORY);
     let mut monitor = redis.server.connect();
     monitor.run("MONITOR").assert_ok();
-    let program = concat!(env!("CARGO_MANIFEST_DIR"), "/benches/peers/bullmq.cjs");
+    let clients = std::env::var("TIDELOCK_CLIENTS").expect("it is set; use benches/peers.sh");
+    let program = &format!("{clients}/node/bullmq-run.js");
     let status = Command::new("node")
         .args([program, &redis.server.address.port().to_string(), QUEUE])
         .status();

@@ -41,7 +41,7 @@ const NOTHING: (usize, &str) = (1, "PING");
 const COSTS: &[(&str, (usize, &str), Cost, usize)] = &[
     ("longest wait in the first snapshot of 2 million keys, ms", LARGE, snapshot_pause, 1),
     ("the same when it replaces an older file, ms", LARGE, snapshot_pause, 3),
-    ("longest wait while a million keys expire, ms", NOTHING, expiry_pause, 1),
+    ("longest wait while a million keys expire, ms", NOTHING, expiry_pause, 3),
     ("DEL of a set of a million, ms", (MILLION, "SADD huge member:<i>"), huge_delete, 3),
     ("WATCH, write and EXEC for each of 1,000 watchers of one key, µs", NOTHING, many_watchers, 5),
     ("serving each of 1,000 clients blocked on one key, µs", NOTHING, many_blocked, 5),

@@ -277,7 +277,10 @@ impl State {
         }
         match &self.write_refusal {
             Some(refusal) if flags.has(WRITE) => Err(refusal.clone()),
-            Some(_) => self.check_freshness(command, flags).map(|()| flags),
+            Some(_) => match self.check_freshness(command, flags) {
+                Err(stale) if !self.allows_stale(command, args) => Err(stale),
+                _ => Ok(flags),
+            },
             None => Ok(flags),
         }
     }

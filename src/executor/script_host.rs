@@ -153,10 +153,9 @@ impl State {
         }
     }
 
-    /// What a queued script has declared that it does, so that the whole transaction is refused
-    /// where the script would be.
-    pub(super) fn declared_flags(&self, command: &Listed, args: Args<'_>) -> commands::Flags {
-        let declared = match command.spec.name {
+    /// The flags of the script or function that a request would run.
+    fn script_flags(&self, command: &Listed, args: Args<'_>) -> Option<Flags> {
+        match command.spec.name {
             "eval" | "eval_ro" => Flags::of_script(args[1]),
             "evalsha" | "evalsha_ro" => {
                 self.catalog.script_by_sha(args[1]).map(|script| script.program.flags)
@@ -165,8 +164,20 @@ impl State {
                 let function = self.catalog.function(args[1]);
                 function.map(|(library, index)| library.functions[*index].program.flags)
             }
-        };
-        match declared.filter(|flags| flags.declare_writes()) {
+        }
+    }
+
+    pub(super) fn allows_stale(&self, command: &Listed, args: Args<'_>) -> bool {
+        command.spec.flags.has(RUNS_SCRIPT)
+            && self
+                .script_flags(command, args)
+                .is_some_and(|flags| flags.contains(Flags::ALLOW_STALE))
+    }
+
+    /// What a queued script has declared that it does, so that the whole transaction is refused
+    /// where the script would be.
+    pub(super) fn declared_flags(&self, command: &Listed, args: Args<'_>) -> commands::Flags {
+        match self.script_flags(command, args).filter(|flags| flags.declare_writes()) {
             Some(flags) if flags.contains(Flags::ALLOW_OOM) => WRITE,
             Some(_) => WRITE.with(DENY_OOM),
             None => commands::Flags::default(),
@@ -213,7 +224,8 @@ impl ScriptHost<'_> {
         } else if self.read_only && (flags.has(WRITE) || flags.has(MAY_REPLICATE)) {
             "ERR Write commands are not allowed from read-only scripts."
         } else if !flags.has(WRITE) {
-            return Ok(());
+            let may_be_stale = self.program.flags.contains(Flags::ALLOW_STALE);
+            return if may_be_stale { self.state.check_freshness(command, flags) } else { Ok(()) };
         } else if let Some(refusal) = &self.state.write_refusal {
             return Err(refusal.clone());
         } else if self.refuses_growth && flags.has(DENY_OOM) {

@@ -10,6 +10,8 @@ use parking_lot::Mutex;
 use rustix::fs::FallocateFlags;
 use rustix::io::Errno;
 
+use super::release;
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Access {
     Read,
@@ -147,11 +149,13 @@ impl Disk for RealDisk {
     }
 
     fn rename(&self, name: &str, to: &str) -> io::Result<()> {
-        fs::rename(self.path.join(name), self.path.join(to))
+        let to = self.path.join(to);
+        release::gently(&to, || fs::rename(self.path.join(name), &to))
     }
 
     fn remove(&self, name: &str) -> io::Result<()> {
-        fs::remove_file(self.path.join(name))
+        let path = self.path.join(name);
+        release::gently(&path, || fs::remove_file(&path))
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -10,6 +10,7 @@ mod manifest;
 pub mod rdb;
 mod record;
 mod recovery;
+mod release;
 mod repair;
 mod saver;
 mod scan;
