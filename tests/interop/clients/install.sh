@@ -42,6 +42,14 @@ install_debian() {
   mkdir -p lists/partial cache/archives/partial
   "${apt[@]}" update
   xargs "${apt[@]}" install --download-only --reinstall --no-install-recommends < "$here/debian.txt"
+  # Debian 13 has a later Sidekiq. It and its gems are plain Ruby, so they run on Debian 12 too.
+  local mirror
+  # shellcheck disable=SC2016 # The format is apt's own.
+  mirror="$("${apt[@]}" indextargets --format '$(REPO_URI)' 'Label: Debian' | sed -n 1p)"
+  echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror trixie main" > cache/13.list
+  apt+=(-o "Dir::Etc::SourceList=$PWD/cache/13.list" -o "Dir::Etc::SourceParts=$PWD/lists/partial")
+  "${apt[@]}" update
+  (cd cache/archives && "${apt[@]}" download ruby-{sidekiq,redis-client,connection-pool,rack,concurrent})
   for package in cache/archives/*.deb; do
     dpkg-deb --extract "$package" .
   done

@@ -4,11 +4,10 @@ ENV['REDIS_URL'] = "redis://127.0.0.1:#{ENV.fetch('TIDELOCK_PORT')}"
 
 require 'sidekiq'
 
-Redis.silence_deprecations = true
-Sidekiq.options[:poll_interval_average] = 0.1
+Sidekiq.configure_server { |config| config[:poll_interval_average] = 0.1 }
 
 class Record
-  include Sidekiq::Worker
+  include Sidekiq::Job
 
   def perform(list, value)
     Sidekiq.redis { |redis| redis.rpush(list, value) }
@@ -16,7 +15,7 @@ class Record
 end
 
 class SucceedOnAttempt
-  include Sidekiq::Worker
+  include Sidekiq::Job
   sidekiq_options retry: 1
 
   def perform(name, wanted)
