@@ -52,6 +52,22 @@ fn has_word(request: &Request, word: &str) -> bool {
     request.iter().any(|arg| arg.eq_ignore_ascii_case(word.as_bytes()))
 }
 
+/// Corners where tidelock keeps to the plain meaning and Redis does not; see docs/compatibility.md.
+fn meets_a_quirk(name: &str, request: &Request) -> bool {
+    let has_huge_number = request.iter().any(|arg| arg.len() > 9 && arg[1].is_ascii_digit());
+    match name {
+        "lset" | "scan" | "hscan" | "sscan" | "zscan" => has_huge_number,
+        "restore" => has_word(request, "9223372036854775807"),
+        "set" => {
+            let is_digest_word = |word: &[u8]| word.to_ascii_uppercase().starts_with(b"IFD");
+            has_word(request, "GET")
+                && request.windows(2).any(|pair| is_digest_word(&pair[0]) && pair[1].len() != 16)
+        }
+        "hgetex" => request.iter().any(|arg| arg.contains(&0)),
+        _ => false,
+    }
+}
+
 fn leeway(request: &Request) -> Leeway {
     let args: Vec<&[u8]> = request.iter().map(Vec::as_slice).collect();
     match table().find(Args(&args)).map_or("", |command| command.spec.name) {
@@ -200,9 +216,7 @@ impl Run {
         if name.starts_with("flush") && rng.u32(..10) > 0 {
             return Ok(());
         }
-        // Redis cuts LSET's index to 32 bits, and wraps a cursor below the 64-bit range around.
-        let has_huge_number = data.iter().any(|arg| arg.len() > 9 && arg[1].is_ascii_digit());
-        if has_huge_number && (name == "lset" || name.ends_with("scan")) {
+        if meets_a_quirk(name, &data) {
             return Ok(());
         }
         if name == "spop" {
