@@ -65,7 +65,6 @@ pub struct Reply {
     for_script: bool,
     limit: usize,
     overflowed: bool,
-    errors: u64,
 }
 
 impl Default for Reply {
@@ -86,7 +85,6 @@ impl Reply {
             for_script: false,
             limit: MAX_REPLY_BYTES,
             overflowed: false,
-            errors: 0,
         }
     }
 
@@ -142,12 +140,6 @@ impl Reply {
     #[inline]
     pub fn size(&self) -> usize {
         self.output.size() + size_of_val(&self.tokens[..])
-    }
-
-    /// How many errors were ever written, at any depth.
-    #[inline]
-    pub fn errors_written(&self) -> u64 {
-        self.errors
     }
 
     #[inline]
@@ -226,7 +218,6 @@ impl Reply {
 
     /// A one-line error that starts with its code, such as `ERR`. Line breaks become spaces.
     pub fn error(&mut self, text: impl AsRef<[u8]>) {
-        self.errors += 1;
         self.line(b'-', Token::Error, text.as_ref());
     }
 
