@@ -1,5 +1,6 @@
 //! The settings behind flags, the configuration file and CONFIG.
 
+mod eviction;
 mod file;
 mod foreign;
 mod format;
@@ -16,6 +17,7 @@ use std::time::Instant;
 
 use crate::clock::Clock;
 
+pub use eviction::{ClientMemoryLimit, EvictionOrder, EvictionPolicy};
 pub use file::{ConfigError, Loader};
 pub use foreign::missing_feature;
 use foreign::why_unknown;
@@ -53,6 +55,15 @@ pub struct Config {
     pub maxclients: usize,
     /// 0 for no limit.
     pub maxmemory: usize,
+    pub maxmemory_policy: EvictionPolicy,
+    pub maxmemory_samples: usize,
+    pub maxmemory_eviction_tenacity: u32,
+    pub maxmemory_clients: ClientMemoryLimit,
+    pub lfu_log_factor: u32,
+    /// Minutes; 0 for never.
+    pub lfu_decay_time: u32,
+    pub replica_ignore_maxmemory: bool,
+    pub activedefrag: bool,
     pub hash_max_listpack_entries: usize,
     pub hash_max_listpack_value: usize,
     pub set_max_intset_entries: usize,
@@ -204,6 +215,14 @@ impl Default for Config {
             databases: 16,
             maxclients: 10_000,
             maxmemory: 0,
+            maxmemory_policy: EvictionPolicy::NoEviction,
+            maxmemory_samples: 5,
+            maxmemory_eviction_tenacity: 10,
+            maxmemory_clients: ClientMemoryLimit::Bytes(0),
+            lfu_log_factor: 10,
+            lfu_decay_time: 1,
+            replica_ignore_maxmemory: true,
+            activedefrag: true,
             hash_max_listpack_entries: 512,
             hash_max_listpack_value: 64,
             set_max_intset_entries: 512,

@@ -1,5 +1,6 @@
 //! The one table of settings.
 
+use super::eviction::{EvictionPolicy, SizeOrPercent};
 use super::foreign::FOREIGN;
 use super::format::*;
 use super::group::{GroupName, Urls};
@@ -95,6 +96,14 @@ const HONOURED: &[Setting] = &[
     setting!("databases", databases, Int(1, 65536), AtStart),
     setting!("maxclients", maxclients, POSITIVE, Always),
     setting!("maxmemory", maxmemory, ANY_SIZE, Always),
+    setting!("maxmemory-policy", maxmemory_policy, OneOf(EvictionPolicy::NAMES), Always),
+    setting!("maxmemory-samples", maxmemory_samples, Int(1, 64), Always),
+    setting!("maxmemory-eviction-tenacity", maxmemory_eviction_tenacity, Int(0, 100), Always),
+    setting!("maxmemory-clients", maxmemory_clients, SizeOrPercent, Always),
+    setting!("lfu-log-factor", lfu_log_factor, COUNT, Always),
+    setting!("lfu-decay-time", lfu_decay_time, COUNT, Always),
+    setting!("replica-ignore-maxmemory slave-ignore-maxmemory", replica_ignore_maxmemory, YesNo, Always),
+    setting!("activedefrag", activedefrag, YesNo, Always),
     setting!("proto-max-bulk-len", proto_max_bulk_len, Size(MB, 1024 * MB), Always),
     setting!("client-query-buffer-limit", client_query_buffer_limit, Size(MB, i64::MAX), Always),
     setting!("client-output-buffer-limit", client_output_buffer_limit, ClassLimits, Always),

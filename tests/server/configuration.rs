@@ -126,7 +126,7 @@ fn a_bad_directive_stops_the_start_and_is_named_with_its_file_and_line() {
         ("maxmemory lots", "main.conf:2: maxmemory: argument must be a memory value"),
         ("maxmemory 99999999999gb", "maxmemory: argument must be between"),
         ("prot 1", "main.conf:2: prot: tidelock has no such setting"),
-        ("maxmemory-policy allkeys-lru", "does not support eviction policies"),
+        ("maxmemory-policy lru", "must be one of the following: volatile-lru"),
         ("cluster-enabled yes", "does not support cluster mode"),
         ("tls-cert-file a.pem", "tls-cert-file: tidelock does not support TLS"),
         ("user bob on >hunter2 more", "main.conf:2: Syntax error"),
