@@ -8,6 +8,7 @@ mod conflicts;
 mod description;
 mod handshake;
 mod monitors;
+pub mod notifications;
 mod outbox;
 mod pubsub;
 mod registry;

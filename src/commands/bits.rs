@@ -267,7 +267,7 @@ fn bitop(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     drop(sources);
     reply.count(result.len());
     let result = (!result.is_empty()).then_some(Value::String(result));
-    store_computed_with(tx, args[2], result, keys, |result, effects| {
+    store_computed_with(tx, "set", args[2], result, keys, |result, effects| {
         describe_bitop(operator, args[2], keys, result, effects);
     });
     Ok(())

@@ -5,7 +5,7 @@ use super::random::Picks;
 use super::scan::{self, Scan};
 use super::{Access::*, Acl, Args, CommandError, CommandResult, DataCommand, flags::*};
 use crate::resp::Reply;
-use crate::store::hash::Hash;
+use crate::store::hash::{Hash, Slot};
 use crate::store::{Collection, Edit, Text, Tx};
 
 #[rustfmt::skip]
@@ -152,6 +152,7 @@ fn hscan(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 /// Gives the number of new fields.
 #[inline]
 fn set_all(hash: &mut Edit<'_, Hash>, pairs: Pairs<'_>) -> usize {
+    pairs.iter().for_each(|[field, _]| hash.notify_field("hset", field));
     pairs.iter().filter(|[field, value]| hash.set(hash.slot(field), Text::Bytes(value))).count()
 }
 
@@ -175,7 +176,11 @@ fn hmset(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 fn hsetnx(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     reply.flag(tx.edit::<Hash, _>(args[1], |hash| {
         let slot = hash.slot(args[2]);
-        hash.value(&slot).is_none() && hash.set(slot, Text::Bytes(args[3]))
+        let is_new = hash.value(&slot).is_none() && hash.set(slot, Text::Bytes(args[3]));
+        if is_new {
+            hash.notify_field("hset", args[2]);
+        }
+        is_new
     })?);
     Ok(())
 }
@@ -254,6 +259,7 @@ fn hincrby(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         let old = hash.value(&slot).map_or(Some(0), Text::as_int).ok_or(NOT_AN_INTEGER)?;
         let total = old.checked_add(step).ok_or(CommandError::OVERFLOW)?;
         hash.set(slot, Text::Int(total));
+        hash.notify_field("hincrby", args[2]);
         reply.int(total);
         Ok(())
     })?
@@ -270,14 +276,25 @@ fn hincrbyfloat(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult
         let old = LongDouble::parse(&hash.value(&slot).unwrap_or(Text::Int(0)).bytes());
         let total = old.ok_or(NOT_A_FLOAT)?.checked_add(step)?.spell();
         hash.set(slot, Text::Bytes(&total));
+        hash.notify_field("hincrbyfloat", args[2]);
         reply.bulk(total);
         Ok(())
     })?
 }
 
+/// Removes a field, and says whether it was there.
+#[inline]
+fn delete(hash: &mut Edit<'_, Hash>, slot: Slot<'_>, field: &[u8]) -> bool {
+    let existed = hash.remove(slot);
+    if existed {
+        hash.notify_field("hdel", field);
+    }
+    existed
+}
+
 fn hdel(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     reply.count(tx.edit::<Hash, _>(args[1], |hash| {
-        args[2..].iter().filter(|field| hash.remove(hash.slot(field))).count()
+        args[2..].iter().filter(|field| delete(hash, hash.slot(field), field)).count()
     })?);
     Ok(())
 }
@@ -297,7 +314,7 @@ fn hgetdel(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         for field in &args[4..] {
             let slot = hash.slot(field);
             reply.bulk_or_null(hash.value(&slot).map(Text::bytes));
-            hash.remove(slot);
+            delete(hash, slot, field);
         }
         Ok(())
     })?

@@ -3,7 +3,7 @@
 use super::scan::{self, Scan};
 use super::{Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Keys, flags::*};
 use crate::resp::{Reply, glob};
-use crate::store::{Effects, Entry, Tx, Value};
+use crate::store::{Effects, Entry, EventClass, Tx, Value};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
@@ -60,19 +60,22 @@ const NO_FREQUENCY: CommandError = CommandError::Fixed(
 
 /// Stores a value that `command` computed from `sources`, or deletes `key` if there is none.
 /// The command is its own effect, so every server must have it and get the same result.
+/// `event` is raised in the class of the value's type.
 pub(super) fn store_computed(
     tx: &mut Tx,
+    event: &str,
     key: &[u8],
     value: Option<Value>,
     sources: &[&[u8]],
     command: &[&[u8]],
 ) {
-    store_computed_with(tx, key, value, sources, |_, effects| effects.command(command));
+    store_computed_with(tx, event, key, value, sources, |_, effects| effects.command(command));
 }
 
 /// The same with other effects, which may read `sources`.
 pub(super) fn store_computed_with(
     tx: &mut Tx,
+    event: &str,
     key: &[u8],
     value: Option<Value>,
     sources: &[&[u8]],
@@ -88,7 +91,12 @@ pub(super) fn store_computed_with(
             tx.delete(source);
         }
     }
-    tx.put(tx.selected(), key, value, None, describe);
+    let (db, kind) = (tx.selected(), value.as_ref().kind());
+    match tx.put(db, key, value, None, describe) {
+        None => tx.notify(EventClass::NEW, "new", key),
+        old => tx.notify_overwrite(db, key, old, kind),
+    }
+    tx.notify(kind.event_class(), event, key);
 }
 
 fn del(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {

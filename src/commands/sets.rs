@@ -264,6 +264,13 @@ fn list(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, combine: Combine) -> Com
 fn store(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, combine: Combine) -> CommandResult {
     let set = combine(read_all(tx, &args[2..])?, tx.pack_limits());
     reply.count(set.len());
-    store_computed(tx, args[1], (!set.is_empty()).then(|| set.into()), &args[2..], &args);
+    store_computed(
+        tx,
+        &args.name(),
+        args[1],
+        (!set.is_empty()).then(|| set.into()),
+        &args[2..],
+        &args,
+    );
     Ok(())
 }

@@ -85,7 +85,6 @@ pub const FOREIGN: &[Setting] = &[
     fixed("cluster-enabled", "no", "cluster mode"),
     fixed("tls-port", "0", "TLS"),
     fixed("tls-replication", "no", "TLS"),
-    fixed("notify-keyspace-events", "", "keyspace notifications"),
     fixed("latency-monitor-threshold", "0", "the latency monitor"),
     fixed("latency-tracking", "no", "latency histograms"),
     fixed("enable-debug-command", "no", "DEBUG"),

@@ -1,5 +1,6 @@
 //! The settings behind flags, the configuration file and CONFIG.
 
+mod event_classes;
 mod eviction;
 mod file;
 mod foreign;
@@ -17,6 +18,7 @@ use std::time::Instant;
 
 use crate::clock::Clock;
 
+pub use event_classes::EventClass;
 pub use eviction::{ClientMemoryLimit, EvictionOrder, EvictionPolicy};
 pub use file::{ConfigError, Loader};
 pub use foreign::missing_feature;
@@ -139,6 +141,7 @@ pub struct Config {
     /// Microseconds; -1 for never.
     pub slowlog_log_slower_than: i64,
     pub slowlog_max_len: usize,
+    pub notify_keyspace_events: EventClass,
     /// The values given for settings that do nothing here.
     pub hints: BTreeMap<&'static str, Vec<u8>>,
     /// The configuration file that the server was started with.
@@ -285,6 +288,7 @@ impl Default for Config {
             loglevel: LogLevel::NOTICE,
             slowlog_log_slower_than: 10_000,
             slowlog_max_len: 128,
+            notify_keyspace_events: EventClass::empty(),
             hints: BTreeMap::new(),
             file: None,
         }

@@ -1,5 +1,6 @@
 //! The one table of settings.
 
+use super::event_classes::EventLetters;
 use super::eviction::{EvictionPolicy, SizeOrPercent};
 use super::foreign::FOREIGN;
 use super::format::*;
@@ -121,6 +122,7 @@ const HONOURED: &[Setting] = &[
     setting!("loglevel", loglevel, OneOf(LogLevel::NAMES), Always),
     setting!("slowlog-log-slower-than", slowlog_log_slower_than, Int(-1, i64::MAX), Always),
     setting!("slowlog-max-len", slowlog_max_len, Int(0, i64::MAX), Always),
+    setting!("notify-keyspace-events", notify_keyspace_events, EventLetters, Always),
 
     setting!("rollback-on-error", rollback_on_error, YesNo, Always),
     setting!("watch-turns", watch_turns, YesNo, Always),

@@ -10,7 +10,7 @@ use super::stats::Stats;
 use super::timer::Timer;
 use crate::clients::{Clients, Outbox, OutboxMark};
 use crate::commands::CommandResult;
-use crate::config::Config;
+use crate::config::{Config, EventClass};
 use crate::dataset::{DataSavepoint, Dataset};
 use crate::durability::Durability;
 use crate::memory;
@@ -97,6 +97,9 @@ impl State {
         });
         self.is_out_of_memory &= config.maxmemory > 0;
         self.data.tx.frees_at_once = self.is_out_of_memory;
+        let has_channels = config.notify_keyspace_events.intersects(EventClass::CHANNELS);
+        let events = has_channels.then_some(config.notify_keyspace_events);
+        self.data.tx.record_events(events.unwrap_or_default());
         self.slowlog.configure(&config);
         self.shared.clients.users.reconfigure(&self.config, &config);
         self.replication.recount_replicas(&config);

@@ -10,7 +10,7 @@ use super::shared::Shared;
 use super::state::{State, UnitSavepoint};
 use super::timer::QUICK_BYTES;
 use super::{audit, lookup, observe};
-use crate::clients::{Awaited, KeyWait, Session};
+use crate::clients::{Awaited, KeyWait, Session, notifications};
 use crate::clock::NANOS_PER_MILLI;
 use crate::commands::{Args, Command, CommandError, CommandResult, DataHandler, Flags, Wait};
 use crate::commit::Commit;
@@ -104,7 +104,7 @@ impl Unit<'_> {
         let State { data, outbox, durability, replication, clients, config, shared, .. } =
             &mut *self.state;
         let has_changes = data.has_changes();
-        if !has_changes && outbox.is_empty() {
+        if !has_changes && outbox.is_empty() && data.tx.events().is_empty() {
             return Ok(());
         }
         let commit = Commit {
@@ -112,6 +112,7 @@ impl Unit<'_> {
             time: data.tx.now(),
             effects: data.tx.effects(),
             changed_keys: data.tx.changed_keys(),
+            events: data.tx.events(),
             published: outbox.published(),
         };
         if self.origin == Origin::Recovery {
@@ -127,6 +128,10 @@ impl Unit<'_> {
             replication.append(&commit, config);
             clients.turns.note_commit(&commit, self.session.client.id);
             clients.waits.note_commit(&commit);
+            if !commit.events.is_empty() {
+                let (events, channels) = (data.tx.events(), config.notify_keyspace_events);
+                notifications::publish(events, channels, &clients.pubsub, outbox);
+            }
         }
         data.commit();
         if !outbox.is_empty() {

@@ -16,7 +16,7 @@ pub struct Edit<'a, T> {
     pub(super) key: &'a [u8],
     pub(super) limits: &'a PackLimits,
     db: usize,
-    journal: &'a mut Journal,
+    pub(super) journal: &'a mut Journal,
     undo_key: Option<UndoBytes>,
     is_new: bool,
     change: Change,
@@ -63,6 +63,12 @@ impl<T: Variant> Edit<'_, T> {
     #[inline]
     pub fn is_new(&self) -> bool {
         self.is_new
+    }
+
+    /// Whether the edit has changed anything so far.
+    #[inline]
+    pub fn has_changed(&self) -> bool {
+        self.change != Change::None
     }
 
     /// Notes a change that was just made, and how to reverse it.
@@ -156,6 +162,9 @@ impl Tx {
         let result = change(&mut edit);
         let (changed, stays) = (edit.change, edit.value.keeps_its_key());
         if changed == Change::None {
+            if self.records_events() {
+                self.notify_edit(key.bytes, T::KIND, false, false);
+            }
             return Ok(result);
         }
         self.journal.effects.close();
@@ -167,6 +176,9 @@ impl Tx {
             (Some(value), true) => self.place(db, key, Contents::Value(value.into()), None),
             (None, false) => self.displace(db, key),
             _ => {}
+        }
+        if self.records_events() {
+            self.notify_edit(key.bytes, T::KIND, is_new, !stays);
         }
         Ok(result)
     }

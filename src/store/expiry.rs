@@ -4,7 +4,7 @@
 //! DEL among the effects, so a replay never needs the clock.
 
 use super::db::{Key, OwnedKey};
-use super::{Entry, Millis, Tx};
+use super::{Entry, EventClass, Millis, Tx};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum ExpiryMode {
@@ -30,6 +30,14 @@ pub(super) struct Round {
     segment: usize,
     /// The count of committed changes that its work so far makes up for.
     paid_changes: u64,
+}
+
+/// A key that a read did not find.
+pub(super) struct Missed {
+    db: usize,
+    key: OwnedKey,
+    /// It is there but has expired. Otherwise this stands for a `keymiss` event.
+    has_expired: bool,
 }
 
 impl Entry {
@@ -74,15 +82,23 @@ impl Tx {
         self.expiry_mode != ExpiryMode::Ignore && time <= self.now
     }
 
-    /// Removes the expired keys that reads have come across. Call it after each command.
+    /// Removes the expired keys that reads have come across, and raises the events of those reads.
+    /// Call it after each command.
     #[inline]
     pub fn remove_lazily_expired(&mut self) {
         if !self.lazily_expired.get_mut().is_empty() {
-            for (db, key) in self.lazily_expired.take() {
-                let key = Key::new(&key);
-                if self.dbs[db].get(key).is_some_and(|entry| entry.is_expired(self.expiry_cutoff)) {
-                    self.remove_expired(db, key);
-                }
+            self.finish_missed_reads();
+        }
+    }
+
+    #[inline(never)]
+    fn finish_missed_reads(&mut self) {
+        for Missed { db, key, has_expired } in self.lazily_expired.take() {
+            let key = Key::new(&key);
+            if !has_expired {
+                self.journal.events.add(EventClass::KEY_MISS, "keymiss", db, key.bytes);
+            } else if self.dbs[db].get(key).is_some_and(|it| it.is_expired(self.expiry_cutoff)) {
+                self.remove_expired(db, key);
             }
         }
     }
@@ -149,12 +165,26 @@ impl Tx {
         const MAX_KEYS: usize = 1024;
         let mut lazily_expired = self.lazily_expired.borrow_mut();
         if self.expiry_mode == ExpiryMode::Remove && lazily_expired.len() < MAX_KEYS {
-            lazily_expired.push((db, OwnedKey::from_slice(key)));
+            lazily_expired.push(Missed { db, key: OwnedKey::from_slice(key), has_expired: true });
         }
     }
 
+    #[cold]
+    pub(super) fn note_miss(&self, key: &[u8]) {
+        let missed = Missed { db: self.selected, key: key.into(), has_expired: false };
+        self.lazily_expired.borrow_mut().push(missed);
+    }
+
     pub(super) fn remove_expired(&mut self, db: usize, key: Key<'_>) {
+        // Earlier reads raise their events first, and one of them may remove this very key.
+        if self.records_events() && !self.lazily_expired.get_mut().is_empty() {
+            self.finish_missed_reads();
+            if self.dbs[db].get(key).is_none() {
+                return;
+            }
+        }
         self.remove(db, key);
         self.journal.expired += 1;
+        self.journal.events.add(EventClass::EXPIRED, "expired", db, key.bytes);
     }
 }

@@ -7,7 +7,8 @@ use super::effects::EffectsEnd;
 use super::entry::Contents;
 use super::value::Step;
 use super::{
-    Collection, Db, Effects, Entry, Millis, Observed, ObservedKey, Tx, Value, reclaim, sorted_set,
+    Collection, Db, Effects, Entry, Events, Millis, Observed, ObservedKey, Tx, Value, reclaim,
+    sorted_set,
 };
 
 /// The room that each of the journal's lists keeps between units, in bytes.
@@ -84,6 +85,7 @@ pub(super) struct Journal {
     touches: Vec<ChangedKey>,
     pub effects: Effects,
     pub wants_effects: bool,
+    pub events: Events,
     /// How many keys it has removed for having expired.
     pub expired: u64,
 }
@@ -125,6 +127,7 @@ pub struct Savepoint {
     undo_buffer: usize,
     touches: usize,
     effects: EffectsEnd,
+    events: usize,
     expired: u64,
 }
 
@@ -145,6 +148,7 @@ impl Tx {
             undo_buffer: journal.undo_buffer.0.len(),
             touches: journal.touches.len(),
             effects: journal.effects.end(),
+            events: journal.events.len(),
             expired: journal.expired,
         }
     }
@@ -181,6 +185,7 @@ impl Tx {
         self.journal.undo_buffer.0.truncate(savepoint.undo_buffer);
         self.journal.touches.truncate(savepoint.touches);
         self.journal.effects.truncate(savepoint.effects);
+        self.journal.events.truncate(savepoint.events);
         self.journal.expired = savepoint.expired;
         if !self.has_changes() {
             self.shrink_journal();
@@ -224,6 +229,9 @@ impl Tx {
         }
         self.journal.undo_buffer.0.clear();
         self.journal.effects.truncate(EffectsEnd::default());
+        if !self.journal.events.is_empty() {
+            self.journal.events.truncate(0);
+        }
         self.shrink_journal();
     }
 

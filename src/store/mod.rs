@@ -5,6 +5,7 @@ pub mod dense;
 mod edit;
 mod effects;
 mod entry;
+mod events;
 mod expiry;
 pub mod hash;
 mod hashing;
@@ -29,6 +30,7 @@ pub use db::Db;
 pub use edit::{Edit, UndoWriter};
 pub use effects::{Audience, Effects};
 pub use entry::Entry;
+pub use events::{Event, Events};
 pub use expiry::{ExpiryMode, Sweep};
 pub use hashing::hash_bytes;
 pub use journal::{ChangedKey, Savepoint, UndoBuffer, UndoBytes};
@@ -40,6 +42,8 @@ pub use reclaim::release_pages_in_background;
 pub use table::Table;
 pub use tx::{Counters, Expiry, Tx};
 pub use value::{Collection, Kind, Spelled, Text, Value, ValueRef, Variant, WrongType};
+
+pub use crate::config::EventClass;
 
 /// Milliseconds since the Unix epoch.
 pub type Millis = i64;

@@ -6,15 +6,15 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use super::db::{Key, OwnedKey};
+use super::db::Key;
 use super::entry::Contents;
-use super::expiry::Round;
+use super::expiry::{Missed, Round};
 use super::journal::{Journal, OldString, Undo};
 use super::snapshot::Snapshots;
 use super::value::{Patch, Step};
 use super::{
-    Db, Effects, Entry, ExpiryMode, Millis, Observed, PackLimits, Text, Value, ValueRef, Variant,
-    WrongType,
+    Db, Effects, Entry, EventClass, ExpiryMode, Kind, Millis, Observed, PackLimits, Text, Value,
+    ValueRef, Variant, WrongType,
 };
 use crate::resp::number::spell_int;
 
@@ -50,8 +50,8 @@ pub struct Tx {
     /// Keys whose expiry time is before this count as expired.
     pub(super) expiry_cutoff: Millis,
     pub(super) expiry_mode: ExpiryMode,
-    /// The expired keys that reads have come across during the current command, with their databases.
-    pub(super) lazily_expired: RefCell<Vec<(usize, OwnedKey)>>,
+    /// The expired and missing keys that reads have come across during the current command.
+    pub(super) lazily_expired: RefCell<Vec<Missed>>,
     pub(super) sweep_round: Option<Round>,
     pub(super) pack_limits: PackLimits,
     seeds: RefCell<fastrand::Rng>,
@@ -118,6 +118,9 @@ impl Tx {
         let entry = self.peek(key);
         let counter = if entry.is_some() { &self.counters.hits } else { &self.counters.misses };
         counter.set(counter.get() + u64::from(self.expiry_mode != ExpiryMode::Ignore));
+        if entry.is_none() && self.journal.events.wants(EventClass::KEY_MISS) {
+            self.note_miss(key);
+        }
         entry
     }
 
@@ -183,6 +186,9 @@ impl Tx {
     #[inline]
     pub fn set_string(&mut self, key: &[u8], text: Text<'_>, expiry: Expiry) {
         let (key, db) = (Key::new(key), self.selected);
+        if self.records_events() {
+            self.notify_if_new(db, key);
+        }
         let (contents, walk) = (Contents::from(text), self.dbs[db].walk);
         let entry = self.dbs[db].get_mut(key);
         let old_expiry = entry.as_deref().and_then(Entry::expiry);
@@ -226,6 +232,9 @@ impl Tx {
         patch: &[u8],
     ) -> Result<usize, WrongType> {
         let (key, db) = (Key::new(key), self.selected);
+        if self.records_events() && !patch.is_empty() {
+            self.notify_if_new(db, key);
+        }
         let entry = self.entry_for_write(db, key);
         let text = entry.map(Entry::text).transpose()?;
         if patch.is_empty() {
@@ -257,6 +266,7 @@ impl Tx {
 
     /// Makes a whole value the key's, in database `db`. `describe` gives the effects that do the
     /// same, run in the selected database, including the removal of any old value.
+    /// Gives the type of that value. It raises no event, since their order depends on the command.
     pub fn put(
         &mut self,
         db: usize,
@@ -264,9 +274,9 @@ impl Tx {
         value: Value,
         expiry: Option<Millis>,
         describe: impl FnOnce(&Value, &mut Effects),
-    ) {
+    ) -> Option<Kind> {
         let key = Key::new(key);
-        self.entry_for_write(db, key);
+        let old = self.entry_for_write(db, key).map(|old| old.value().kind());
         if let Some(effects) = self.journal.effects(self.selected) {
             describe(&value, effects);
             effects.close();
@@ -278,15 +288,23 @@ impl Tx {
             value => self.place(db, key, Contents::Value(value), expiry),
         }
         self.journal.touch(&self.observed, db, key, true);
+        old
     }
 
     /// Removes a key, and says whether it existed.
     #[inline]
     pub fn delete(&mut self, key: &[u8]) -> bool {
+        self.delete_as(EventClass::GENERIC, "del", key)
+    }
+
+    /// The same with another event than `del`.
+    #[inline]
+    pub fn delete_as(&mut self, class: EventClass, event: &str, key: &[u8]) -> bool {
         let (key, db) = (Key::new(key), self.selected);
         let existed = self.entry_for_write(db, key).is_some();
         if existed {
             self.remove(db, key);
+            self.notify(class, event, key.bytes);
         }
         existed
     }
@@ -298,7 +316,8 @@ impl Tx {
             return;
         }
         if expiry.is_some_and(|time| self.is_past(time)) {
-            return self.remove(db, key);
+            self.remove(db, key);
+            return self.notify(EventClass::GENERIC, "del", key.bytes);
         }
         let old = self.dbs[db].set_expiry(key, expiry);
         let undo = Undo::Expiry { key: self.journal.copy_for_undo(key.bytes), old };
@@ -306,16 +325,20 @@ impl Tx {
             Some(time) => effects.command(&[b"PEXPIREAT", key.bytes, &spell_int(time)]),
             None => effects.command(&[b"PERSIST", key.bytes]),
         });
+        let event = if expiry.is_some() { "expire" } else { "persist" };
+        self.notify(EventClass::GENERIC, event, key.bytes);
     }
 
     /// Gives a key that exists another name, in place of any key of that name.
     pub fn rename(&mut self, key: &[u8], to_key: &[u8]) {
-        self.relocate(key, self.selected, to_key, &[b"RENAME", key, to_key]);
+        let events = ["rename_from", "rename_to"];
+        self.relocate(key, self.selected, to_key, &[b"RENAME", key, to_key], events);
     }
 
     /// Moves a key that exists to a database that lacks it.
     pub fn move_to(&mut self, key: &[u8], to_db: usize) {
-        self.relocate(key, to_db, key, &[b"MOVE", key, &spell_int(to_db as i64)]);
+        let events = ["move_from", "move_to"];
+        self.relocate(key, to_db, key, &[b"MOVE", key, &spell_int(to_db as i64)], events);
     }
 
     pub fn flush(&mut self, db: usize) {
@@ -384,7 +407,7 @@ impl Tx {
 impl Tx {
     /// The entry that a write may go on to change. An expired one is removed first.
     #[inline]
-    fn entry_for_write(&mut self, db: usize, key: Key<'_>) -> Option<&Entry> {
+    pub(super) fn entry_for_write(&mut self, db: usize, key: Key<'_>) -> Option<&Entry> {
         if self.dbs[db].get(key)?.is_expired(self.expiry_cutoff) {
             self.remove_expired(db, key);
             return None;
@@ -439,14 +462,22 @@ impl Tx {
         self.journal.effects(db).map(describe);
     }
 
-    fn relocate(&mut self, key: &[u8], to_db: usize, to_key: &[u8], effect: &[&[u8]]) {
+    fn relocate(
+        &mut self,
+        key: &[u8],
+        to_db: usize,
+        to_key: &[u8],
+        effect: &[&[u8]],
+        [from_event, to_event]: [&str; 2],
+    ) {
         let (db, key, to_key) = (self.selected, Key::new(key), Key::new(to_key));
         if self.entry_for_write(db, key).is_none() || (db, key.bytes) == (to_db, to_key.bytes) {
             return;
         }
-        self.entry_for_write(to_db, to_key);
+        let old = self.entry_for_write(to_db, to_key).map(|old| old.value().kind());
         self.displace(to_db, to_key);
         let mut entry = self.dbs[db].remove(key).expect("it was just found");
+        let kind = entry.value().kind();
         entry.rename(to_key.bytes);
         entry.saved_by().set(self.snapshots.id);
         self.dbs[to_db].put(to_key.hash, entry);
@@ -456,6 +487,10 @@ impl Tx {
             effects.command(effect)
         });
         self.journal.touch(&self.observed, to_db, to_key, true);
+        self.notify_in(to_db, EventClass::NEW, "new", to_key.bytes);
+        self.notify(EventClass::GENERIC, from_event, key.bytes);
+        self.notify_in(to_db, EventClass::GENERIC, to_event, to_key.bytes);
+        self.notify_overwrite(to_db, to_key.bytes, old, kind);
     }
 
     /// Touches each key observed in `db` that exists in any of `sources`.

@@ -182,7 +182,6 @@ fn config_set_changes_all_or_nothing() {
         ("databases 2", "can't set immutable config"),
         ("dir /tmp", "can't set protected config"),
         ("MAXMEMORY 2", "duplicate parameter"),
-        ("notify-keyspace-events KEA", "keyspace notifications"),
         ("client-output-buffer-limit 'normal 1mb 0 0'", "paused instead"),
         ("nothing 1", "Unknown option"),
         ("timeout", "syntax error"),

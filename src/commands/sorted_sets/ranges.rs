@@ -139,13 +139,20 @@ fn zrangestore(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult 
         let count = if matches!(query.bounds, Bounds::Ranks(..)) { ranks.len() } else { 0 };
         let copy = SortedSet::with_room_for(count, 0);
         let copy = reply_with_size(copy.with(source.range(ranks, query.direction)), reply);
-        store_computed(tx, args[1], copy, &[], &args);
+        store_computed(tx, "zrangestore", args[1], copy, &[], &args);
         return Ok(());
     }
     // The effect uses ranks, since servers disagree on a range of names where scores differ.
     let [first, last] = [ranks.start as i64, ranks.end as i64 - 1].map(spell_int);
     let copy = reply_with_size(source.range(ranks, Direction::Ascending).collect(), reply);
-    store_computed(tx, args[1], copy, &[], &[b"ZRANGESTORE", args[1], args[2], &first, &last]);
+    store_computed(
+        tx,
+        "zrangestore",
+        args[1],
+        copy,
+        &[],
+        &[b"ZRANGESTORE", args[1], args[2], &first, &last],
+    );
     Ok(())
 }
 
