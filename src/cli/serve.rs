@@ -7,7 +7,8 @@ use std::path::Path;
 
 use super::service;
 use crate::Server;
-use crate::config::{Config, ConfigError, Loader, logging};
+use crate::config::{Config, ConfigError, Loader};
+use crate::logging;
 use crate::resp::words;
 
 pub fn run(args: Vec<OsString>) -> Result<(), Box<dyn Error>> {
@@ -17,9 +18,7 @@ pub fn run(args: Vec<OsString>) -> Result<(), Box<dyn Error>> {
         return service::start_detached();
     }
     let announcer = service::Announcer::prepare(&config)?;
-    logging::start(config.loglevel, config.logfile.clone()).map_err(|error| {
-        format!("logfile {}: {error}", config.logfile.clone().unwrap_or_default().display())
-    })?;
+    logging::start(&config)?;
     tracing::info!("tidelock {} is starting", env!("CARGO_PKG_VERSION"));
     let logs_to_file = config.logfile.is_some();
     let mut pidfile = None;

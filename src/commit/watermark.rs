@@ -14,6 +14,7 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::gate::{Gate, SharedGate};
+use crate::histogram::SharedHistogram;
 
 /// Beyond this many, the oldest losses are remembered as one.
 const MAX_LOSSES: usize = 1024;
@@ -92,6 +93,8 @@ impl Waiting {
 pub struct Watermark {
     /// Wakes the maintenance task, which deals with log failures and snapshots.
     pub attention: Notify,
+    /// How long each sync of the log took.
+    pub sync_times: SharedHistogram,
     committed: AtomicU64,
     released: AtomicU64,
     synced: AtomicU64,

@@ -6,7 +6,7 @@ mod file;
 mod foreign;
 mod format;
 mod group;
-pub mod logging;
+mod monitoring;
 mod password;
 mod rewrite;
 mod settings;
@@ -23,7 +23,7 @@ pub use eviction::{ClientMemoryLimit, EvictionOrder, EvictionPolicy};
 pub use file::{ConfigError, Loader};
 pub use foreign::missing_feature;
 use foreign::why_unknown;
-use logging::LogLevel;
+pub use monitoring::{LogFormat, LogLevel, TimestampFormat};
 pub use password::PasswordHash;
 pub use settings::{Access, Meaning, Setting};
 pub use user_lines::{read_acl_file, write_acl_file};
@@ -138,6 +138,17 @@ pub struct Config {
     pub pidfile: Option<PathBuf>,
     pub logfile: Option<PathBuf>,
     pub loglevel: LogLevel,
+    pub log_format: LogFormat,
+    pub log_timestamp_format: TimestampFormat,
+    pub hide_user_data_from_log: bool,
+    pub syslog_enabled: bool,
+    pub syslog_ident: String,
+    pub syslog_facility: u8,
+    pub syslog_socket: PathBuf,
+    /// Milliseconds; 0 for off.
+    pub latency_monitor_threshold: u64,
+    pub latency_tracking: bool,
+    pub latency_tracking_info_percentiles: Vec<f64>,
     /// Microseconds; -1 for never.
     pub slowlog_log_slower_than: i64,
     pub slowlog_max_len: usize,
@@ -286,6 +297,16 @@ impl Default for Config {
             pidfile: None,
             logfile: None,
             loglevel: LogLevel::NOTICE,
+            log_format: LogFormat::Plain,
+            log_timestamp_format: TimestampFormat::Iso8601,
+            hide_user_data_from_log: false,
+            syslog_enabled: false,
+            syslog_ident: "tidelock".into(),
+            syslog_facility: monitoring::LOCAL0,
+            syslog_socket: "/dev/log".into(),
+            latency_monitor_threshold: 0,
+            latency_tracking: true,
+            latency_tracking_info_percentiles: vec![50.0, 99.0, 99.9],
             slowlog_log_slower_than: 10_000,
             slowlog_max_len: 128,
             notify_keyspace_events: EventClass::empty(),

@@ -5,7 +5,7 @@ use super::eviction::{EvictionPolicy, SizeOrPercent};
 use super::foreign::FOREIGN;
 use super::format::*;
 use super::group::{GroupName, Urls};
-use super::logging::LogLevel;
+use super::monitoring::*;
 use super::password::HashedPassword;
 use super::{AppendFsync, Config, Supervised};
 
@@ -119,7 +119,17 @@ const HONOURED: &[Setting] = &[
     setting!("supervised", supervised, SUPERVISED, AtStart),
     setting!("pidfile", pidfile, AnyPath, AtStart),
     setting!("logfile", logfile, AnyPath, AtStart),
-    setting!("loglevel", loglevel, OneOf(LogLevel::NAMES), Always),
+    setting!("loglevel", loglevel, LOG_LEVELS, Always),
+    setting!("log-format", log_format, LOG_FORMATS, Always),
+    setting!("log-timestamp-format", log_timestamp_format, TIMESTAMP_FORMATS, Always),
+    setting!("hide-user-data-from-log", hide_user_data_from_log, YesNo, Always),
+    setting!("syslog-enabled", syslog_enabled, YesNo, AtStart),
+    setting!("syslog-ident", syslog_ident, SyslogIdent, AtStart),
+    setting!("syslog-facility", syslog_facility, SYSLOG_FACILITIES, AtStart),
+    setting!("syslog-socket", syslog_socket, AnyPath, AtStart),
+    setting!("latency-monitor-threshold", latency_monitor_threshold, Int(0, i64::MAX), Always),
+    setting!("latency-tracking", latency_tracking, YesNo, Always),
+    setting!("latency-tracking-info-percentiles", latency_tracking_info_percentiles, Percentiles, Always),
     setting!("slowlog-log-slower-than", slowlog_log_slower_than, Int(-1, i64::MAX), Always),
     setting!("slowlog-max-len", slowlog_max_len, Int(0, i64::MAX), Always),
     setting!("notify-keyspace-events", notify_keyspace_events, EventLetters, Always),

@@ -367,7 +367,9 @@ impl Writer {
         self.queue.lock().sync_mark_at = None;
         let file = tail.file.file.clone();
         self.attempt(|| {
+            let started = Instant::now();
             let synced = MutexGuard::unlocked(tail, || file.sync());
+            self.watermark.sync_times.record(started.elapsed().as_nanos() as u64);
             tail.has_failed_sync |= synced.is_err();
             synced
         })

@@ -4,6 +4,7 @@ use crate::clients::Session;
 use crate::clients::users::redact;
 use crate::commands::{Args, Spec};
 use crate::config::Setting;
+use crate::logging::UserData;
 use crate::resp::words;
 
 const MAX_WORDS: usize = 64;
@@ -17,13 +18,16 @@ pub fn record(spec: &Spec, args: Args<'_>, session: &Session) {
     let first = spec.name.split('|').count();
     for at in first..args.len().min(first + MAX_WORDS) {
         let word = without_secret(spec, args, at);
-        command.extend([" ", &words::quote(&word[..word.len().min(MAX_WORD_BYTES)])]);
+        let word = words::quote(&word[..word.len().min(MAX_WORD_BYTES)]);
+        // ACL rules name users and keys.
+        let word = if spec.name.starts_with("acl|") { UserData(word).to_string() } else { word };
+        command.extend([" ", &word]);
     }
     if args.len() > first + MAX_WORDS {
         command.push_str(" ...");
     }
     tracing::info!(
-        user = %session.login.user().name.escape_ascii(),
+        user = %UserData(session.login.user().name.escape_ascii()),
         from = %session.client.endpoints.remote,
         client = session.client.id,
         "Ran {command}"

@@ -9,9 +9,11 @@ use tokio::sync::Notify;
 use super::after_unit::after_unit;
 use super::engine::Executor;
 use super::handlers::config;
+use super::latency::Cause;
 use super::state::State;
 use super::{expiry, folder, log_failure, waits};
 use crate::clock::{NANOS_PER_MILLI, Nanos};
+use crate::config::AppendFsync;
 use crate::durability::Event;
 use crate::memory;
 
@@ -27,6 +29,7 @@ impl Executor {
         let state = &mut self.state;
         state.stats.sample(state.timer.read());
         state.stats.gauges.lua_heap = self.vm.heap_bytes();
+        note_slow_sync(state);
         state.replication.tend(&state.config);
         state.clients.turns.forget_cooled_keys(&mut state.data.tx.observed);
         if !state.replication.pause.is_on() {
@@ -35,13 +38,13 @@ impl Executor {
         after_unit(self);
         let has_garbage =
             self.vm.sweep_garbage(Duration::from_nanos(STEP), self.state.is_out_of_memory);
-        if expiry::step(self) || has_garbage {
+        if monitored(self, Cause::ExpireCycle, expiry::step) || has_garbage {
             return BUSY_PAUSE;
         }
         close_idle_clients(&self.state);
         // The code that was flushed, deleted or replaced, and what a stopped script left.
         if std::mem::take(&mut self.state.data.catalog.has_garbage) {
-            self.vm.collect_garbage();
+            monitored(self, Cause::LuaCollection, |executor| executor.vm.collect_garbage());
             memory::release_unused();
         }
         IDLE_PAUSE
@@ -63,9 +66,11 @@ impl Executor {
         log_failure::check_log(self);
         after_unit(self);
         folder::consider_shutdown(self);
+        self.state.share_stream_position();
+        let pause = monitored(self, Cause::SnapshotStep, |Executor { state, .. }| {
+            state.durability.tend_snapshots(&mut state.data, &state.config)
+        });
         let state = &mut self.state;
-        state.share_stream_position();
-        let pause = state.durability.tend_snapshots(&mut state.data, &state.config);
         state.shared.shutdown.is_log_starting.store(state.durability.is_log_starting(), Relaxed);
         for event in state.durability.take_events() {
             match event {
@@ -76,6 +81,23 @@ impl Executor {
             }
         }
         pause
+    }
+}
+
+/// Does `work`, and tells the latency monitor how long it took.
+fn monitored<T>(executor: &mut Executor, cause: Cause, work: impl FnOnce(&mut Executor) -> T) -> T {
+    let started = executor.state.timer.read();
+    let result = work(executor);
+    let ended = executor.state.timer.read();
+    executor.state.latency.note(cause, ended, ended.saturating_sub(started));
+    result
+}
+
+/// Only under `appendfsync always` do clients wait for a sync.
+fn note_slow_sync(state: &mut State) {
+    let longest = state.shared.watermark.sync_times.take_longest();
+    if state.config.appendfsync == AppendFsync::Always {
+        state.latency.note(Cause::LogSync, state.timer.latest(), longest);
     }
 }
 

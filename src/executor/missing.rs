@@ -20,7 +20,6 @@ const MISSING: &[(&str, &str)] = &[
     ),
     ("DEBUG", "debug"),
     ("LOLWUT", "lolwut"),
-    ("the latency monitor", "latency"),
     ("tracking hot keys; CONFLICTS lists the contended ones", "hotkeys"),
     ("memory reports; see INFO memory", "memory|doctor memory|stats memory|malloc-stats"),
     ("MIGRATE; use DUMP and RESTORE", "migrate"),

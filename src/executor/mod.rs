@@ -12,6 +12,7 @@ mod engine;
 mod expiry;
 mod folder;
 mod handlers;
+mod latency;
 mod links;
 mod log_failure;
 mod lookup;
@@ -23,6 +24,7 @@ mod observe;
 #[cfg(test)]
 mod panic_tests;
 mod permissions;
+mod process;
 mod replay;
 mod requests;
 mod roles;

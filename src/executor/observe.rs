@@ -1,5 +1,6 @@
-//! Tells the slow log and the monitors of a command that has just run.
+//! Tells the slow log, the latency monitor and the monitors of a command that has just run.
 
+use super::latency::Cause;
 use super::state::State;
 use crate::clients::{Client, MonitorLine, OutboxMark};
 use crate::clock::{NANOS_PER_MILLI, Nanos};
@@ -16,12 +17,12 @@ pub struct Call<'a> {
 /// Whether a quick command may go untimed, because nobody would hear of it.
 #[inline]
 pub fn may_sample(state: &State) -> bool {
-    !is_of_interest(state, NANOS_PER_MILLI - 1)
+    !state.slowlog.is_slow(NANOS_PER_MILLI - 1) && !state.clients.monitors.any()
 }
 
 #[inline]
 pub fn is_of_interest(state: &State, spent: Nanos) -> bool {
-    state.slowlog.is_slow(spent) || state.clients.monitors.any()
+    state.slowlog.is_slow(spent) || state.latency.is_spike(spent) || state.clients.monitors.any()
 }
 
 /// `place` is where the outbox was when the command began. `None` hides it from the monitors.
@@ -31,6 +32,8 @@ pub fn record(state: &mut State, call: &Call<'_>, place: Option<OutboxMark>) {
     if state.slowlog.is_slow(call.spent) && !flags.contains(SKIP_SLOWLOG) {
         state.slowlog.add(call.args, call.client, ended, call.spent);
     }
+    let cause = if flags.contains(FAST) { Cause::FastCommand } else { Cause::Command };
+    state.latency.note(cause, ended, call.spent);
     if let Some(place) = place.filter(|_| state.clients.monitors.any()) {
         // A script comes before its calls, and EXEC after its commands.
         let at = if flags.contains(RUNS_TRANSACTION) {

@@ -3,6 +3,7 @@
 use crate::clients::Session;
 use crate::clients::users::{Context, Denial, Reason, Refusal};
 use crate::commands::{Args, CommandError, Spec};
+use crate::logging::UserData;
 use crate::resp::Protocol;
 
 /// A request that the user's rules do not permit.
@@ -66,7 +67,7 @@ pub fn record_failed_login(command: &[u8], user: &[u8], session: &Session, proto
     let line = client.users.log.lock().take_login_line(now);
     if let Some(unlogged) = line {
         tracing::warn!(
-            user = %user[..user.len().min(128)].escape_ascii(),
+            user = %UserData(user[..user.len().min(128)].escape_ascii()),
             from = %client.endpoints.remote,
             client = client.id,
             unlogged = (unlogged > 0).then_some(unlogged),

@@ -1,7 +1,5 @@
 //! Units that were accepted once before: those of the data folder, and those of a primary.
 
-use smallvec::SmallVec;
-
 use super::admit::Origin;
 use super::engine::Executor;
 use super::handlers::{functions, scripts};
@@ -9,6 +7,7 @@ use super::unit::{Table, Unit};
 use crate::commands::{Args, CommandError, CommandResult};
 use crate::durability::RecoveryTarget;
 use crate::durability::rdb::Loaded;
+use crate::logging::UserData;
 use crate::resp::{Parsed, Reply, RequestLimits, RequestParser};
 use crate::store::{Audience, Tx};
 
@@ -18,7 +17,7 @@ pub fn replay(executor: &mut Executor, origin: Origin, effects: &[u8]) -> Result
     let renamed = executor.table;
     let (mut unit, reply) = executor.own_unit(origin);
     unit.run(reply, |unit, reply| run_commands(unit, renamed, effects, reply))
-        .map_err(|error| text_of(&error))
+        .map_err(|error| String::from_utf8_lossy(error.text()).into())
 }
 
 fn run_commands(
@@ -40,9 +39,11 @@ fn run_commands(
         // Redis logs and replicates a renamed command under its new name.
         unit.execute(unit.table.find(args).or_else(|| renamed.find(args)), args, reply);
         if let Some(error) = reply.error_at(start) {
-            let command: SmallVec<[_; 2]> =
-                args.iter().take(2).map(|arg| &arg[..arg.len().min(64)]).collect();
-            return Err(CommandError::join(&[&command.join(&b' '), b" failed: ", error]));
+            let word = |at: usize| args.0.get(at).map(|arg| &arg[..arg.len().min(64)]);
+            let (name, key) = (word(0).unwrap_or_default(), word(1).unwrap_or_default());
+            let (key, error) = (UserData(key.escape_ascii()), UserData(error.escape_ascii()));
+            let name = name.escape_ascii();
+            return Err(CommandError::new(format!("{name} {key} failed: {error}")));
         }
     }
     Ok(())

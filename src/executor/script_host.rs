@@ -42,7 +42,6 @@ pub fn run_script(
         Origin::Script(admit_script(program, vm.kept_bytes(), is_read_only, session, state)?)
     };
     let (limits, savepoint, db) = (limits(state), state.savepoint(), state.data.tx.selected());
-    let (start, errors_before) = (reply.mark(), state.stats.error_replies);
 
     let (keys, arguments) = args[3..].split_at(key_count);
     let calls = Unit { state, session, origin, table, vm: None, finished_script: None };
@@ -53,11 +52,6 @@ pub fn run_script(
     state.data.tx.select(db);
     if host.may_differ {
         return Err(could_differ("the script met an error, or read items in an undefined order"));
-    }
-    if state.stats.error_replies != errors_before
-        && let Some(error) = reply.error_at(start)
-    {
-        state.stats.uncount_if_repeated(error);
     }
     let was_rolled_back = match outcome {
         Outcome::Returned => false,
@@ -122,6 +116,10 @@ impl Host for ScriptHost<'_> {
         if unit.state.clients.monitors.any() {
             observe::show_script_call(unit.state, &command.spec, args);
         }
+    }
+
+    fn passed_on_error(&mut self) {
+        self.unit.state.stats.is_next_error_counted = !self.unit.origin.is_replay();
     }
 
     fn became_busy(&mut self) {

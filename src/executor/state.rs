@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use super::latency::LatencyMonitor;
 use super::shared::Shared;
 use super::slowlog::SlowLog;
 use super::stats::Stats;
@@ -29,6 +30,7 @@ pub struct State {
     pub timer: Timer,
     pub stats: Stats,
     pub slowlog: SlowLog,
+    pub latency: LatencyMonitor,
     /// Whether the data was past `maxmemory` when the current request came.
     pub is_out_of_memory: bool,
     /// The current unit has run past `busy-reply-threshold`.
@@ -71,6 +73,7 @@ impl State {
             timer: Timer::new(clock.clone()),
             stats,
             slowlog: SlowLog::default(),
+            latency: LatencyMonitor::default(),
             is_out_of_memory: false,
             is_busy: false,
             has_new_role: false,
@@ -101,6 +104,7 @@ impl State {
         let events = has_channels.then_some(config.notify_keyspace_events);
         self.data.tx.record_events(events.unwrap_or_default());
         self.slowlog.configure(&config);
+        self.latency.configure(&config);
         self.shared.clients.users.reconfigure(&self.config, &config);
         self.replication.recount_replicas(&config);
         self.replication.group().inspect(|group| group.update(|node| node.configure(&config)));

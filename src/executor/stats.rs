@@ -4,18 +4,34 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use crate::clients::Conflicts;
+use crate::clock::Nanos;
+use crate::config::Config;
+use crate::histogram::Histogram;
 
 /// Scripts can make up error codes, so only this many are told apart.
 const MAX_ERROR_CODES: usize = 128;
 const MAX_ERROR_CODE_LEN: usize = 32;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub struct CommandStats {
     pub calls: u64,
     /// A call made by a script counts towards the script's time alone.
     pub nanos: u64,
     pub rejected: u64,
     pub failed: u64,
+    /// Filled while `latency-tracking` is on.
+    pub times: Histogram,
+}
+
+impl CommandStats {
+    /// Adds the time of a call that stands for `weight` calls.
+    #[inline]
+    pub fn add_time(&mut self, spent: Nanos, weight: u64, config: &Config) {
+        self.nanos += spent * weight;
+        if config.latency_tracking {
+            self.times.record(spent, weight);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -50,8 +66,8 @@ pub struct Stats {
     pub commands: Vec<CommandStats>,
     pub error_replies: u64,
     pub errors_by_code: BTreeMap<Box<[u8]>, u64>,
-    /// The start of the latest error.
-    last_error: Vec<u8>,
+    /// The next error reply is one that a script has passed on, and that its call has counted.
+    pub is_next_error_counted: bool,
     pub transactions: TransactionStats,
     pub conflicts: Conflicts,
     pub gauges: Gauges,
@@ -63,7 +79,7 @@ impl Stats {
             commands: vec![CommandStats::default(); command_count],
             error_replies: 0,
             errors_by_code: BTreeMap::new(),
-            last_error: Vec::new(),
+            is_next_error_counted: false,
             transactions: TransactionStats::default(),
             conflicts: Conflicts::default(),
             gauges: Gauges::default(),
@@ -85,22 +101,12 @@ impl Stats {
         }
     }
 
-    /// A script that passes on a command's error is about to have it counted again.
-    #[cold]
-    pub fn uncount_if_repeated(&mut self, text: &[u8]) {
-        if text.starts_with(&self.last_error)
-            && let Some(count) = self.errors_by_code.get_mut(error_code(text))
-        {
-            *count = count.saturating_sub(1);
-            self.error_replies -= 1;
-        }
-    }
-
     #[cold]
     pub fn count_error(&mut self, text: &[u8]) {
+        if std::mem::take(&mut self.is_next_error_counted) {
+            return;
+        }
         self.error_replies += 1;
-        self.last_error.clear();
-        self.last_error.extend(text.iter().take(4 * MAX_ERROR_CODE_LEN));
         let code = error_code(text);
         if let Some(count) = self.errors_by_code.get_mut(code) {
             *count += 1;

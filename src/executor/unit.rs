@@ -263,7 +263,7 @@ impl Unit<'_> {
             return;
         }
         let spent = self.state.timer.read().saturating_sub(started);
-        self.state.stats.commands[command.id].nanos += spent * weight;
+        self.state.stats.commands[command.id].add_time(spent, weight, &self.state.config);
         let mut is_shown = true;
         if let Some(run) = self.finished_script.take() {
             run.script.program().stats.record(run.outcome, spent);

@@ -141,6 +141,7 @@ impl Replication {
 
     /// Port 0 stands for a primary that is not known yet.
     fn follow(&mut self, primary: Option<(String, u16, Option<Ticket>)>) -> Option<RoleChanged> {
+        crate::logging::note_role(primary.is_some());
         self.primaries_named += 1;
         let (before, number) = (self.upstream.take(), self.primaries_named);
         let primary = primary.map(|(host, port, ticket)| Primary { host, port, ticket, number });

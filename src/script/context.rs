@@ -71,6 +71,8 @@ pub struct Names {
     pub argv: Handle,
     pub ok: Handle,
     pub err: Handle,
+    /// The field that marks the error of a call, as in Redis.
+    pub error_of_a_call: Handle,
     pub double: Handle,
     pub map: Handle,
     pub set: Handle,

@@ -106,6 +106,13 @@ pub fn error_text(stack: &Stack<'_>, raised: Slot<'_>) -> Vec<u8> {
     }
 }
 
+/// Whether the value on top of the stack is an error that `redis.call` or `redis.pcall` made.
+#[cold]
+pub fn is_error_of_a_call(stack: &Stack<'_>) -> bool {
+    let mark = stack.held(&stack.context.names().error_of_a_call);
+    stack.top().as_table().is_some_and(|table| table.field(mark).is_truthy())
+}
+
 /// Writes the value on top of the stack. After an error or a stop, what was written is unusable.
 #[inline]
 pub fn write_result(stack: &Stack<'_>, reply: &mut Reply) -> Result<(), &'static str> {

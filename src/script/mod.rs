@@ -48,6 +48,9 @@ pub trait Host {
     /// Once [`Vm::report_lines`] is on, reports the script's line before each `call`.
     fn calling_from(&mut self, _line: u32) {}
 
+    /// The run has ended, and its reply is the error that one of its calls gave.
+    fn passed_on_error(&mut self) {}
+
     /// The run has passed [`Limits::busy_after_ms`]. Called once, on the script's own thread.
     fn became_busy(&mut self) {}
 

@@ -59,6 +59,7 @@ impl Sandbox {
             argv: intern(stack, "ARGV"),
             ok: intern(stack, "ok"),
             err: intern(stack, "err"),
+            error_of_a_call: intern(stack, "ignore_error_stats_update"),
             double: intern(stack, "double"),
             map: intern(stack, "map"),
             set: intern(stack, "set"),

@@ -243,7 +243,6 @@ impl Vm {
         };
         let problem = context.host.lend(host, || context.stopping_on_panic(call).flatten());
         let stop = end_run(&self.watchdog, context);
-        stack.pop(1);
 
         let outcome = if stop.is_some() || problem.is_some() {
             reply.truncate(start);
@@ -253,6 +252,10 @@ impl Vm {
         } else {
             Outcome::Returned
         };
+        if outcome == Outcome::Failed && convert::is_error_of_a_call(stack) {
+            host.passed_on_error();
+        }
+        stack.pop(1);
         if context.needs_reset.get() || context.meter.heap() > heap_before + LARGE_GARBAGE_BYTES {
             self.clean_up(stop, heap_before);
         }

@@ -6,6 +6,8 @@ mod support;
 mod configuration;
 mod connections;
 mod heavy_use;
+mod latency;
+mod logging;
 mod operator;
 mod refused_units;
 mod transactions;

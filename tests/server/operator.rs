@@ -151,7 +151,7 @@ fn info_gives_the_sections_asked_for_in_any_case() {
         client.run(line).text().lines().filter_map(|l| Some(l.strip_prefix("# ")?.into())).collect()
     };
     assert_eq!(titles("INFO keyspace CPU cpu nothing"), ["CPU", "Keyspace"]);
-    assert_eq!(titles("INFO all").len(), titles("INFO").len() + 1);
+    assert_eq!(titles("INFO all").len(), titles("INFO").len() + 2);
     assert_eq!(client.info("run_id").len(), 40);
     assert_eq!(client.info("redis_version"), "8.8.0");
     assert_eq!(client.info("loading"), "0");

@@ -2,6 +2,8 @@
 
 use std::{fmt, io};
 
+use crate::logging::UserData;
+
 #[derive(Debug, thiserror::Error)]
 pub enum Fault {
     #[error("{0}")]
@@ -32,7 +34,7 @@ impl fmt::Display for RdbError {
         const MAX_SHOWN: usize = 256;
         write!(out, "at byte {}", self.offset)?;
         if let Some(key) = &self.key {
-            write!(out, ", key \"{}\"", key[..key.len().min(MAX_SHOWN)].escape_ascii())?;
+            write!(out, ", key \"{}\"", UserData(key[..key.len().min(MAX_SHOWN)].escape_ascii()))?;
         }
         write!(out, ": {}", self.fault)
     }

@@ -8,6 +8,7 @@ use crate::executor::state::{PendingConfig, State};
 use crate::executor::stats::Stats;
 use crate::executor::unit::{Handler, Row, Unit};
 use crate::executor::waits;
+use crate::logging;
 use crate::resp::{Reply, glob};
 
 const OPERATOR: &[Flags] = &[ADMIN, NO_SCRIPT, LOADING, STALE, SHOWS_NO_DATA];
@@ -54,7 +55,7 @@ fn reconfigure(state: &mut State, wanted: Config, can_wait: bool) -> CommandResu
     }
 
     // Nothing below may fail.
-    wanted.loglevel.apply();
+    logging::reconfigure(&wanted);
     state.set_config(wanted);
     Ok(())
 }
@@ -139,7 +140,7 @@ pub fn finish_turning_log_on(state: &mut State, attempt: u64, outcome: Result<()
             }
         }
         config.appendonly = state.durability.has_log();
-        config.loglevel.apply();
+        logging::reconfigure(&config);
         state.set_config(config);
     }
     let error = outcome.err().map(|reason| refusal("appendonly", reason));

@@ -9,8 +9,8 @@ mod connection;
 mod failover;
 pub mod functions;
 mod info;
+mod latency;
 mod payloads;
-mod process;
 mod pubsub;
 mod replication;
 pub mod scripts;
@@ -39,6 +39,7 @@ pub const FAMILIES: &[(&str, &[Row])] = &[
     ("server", config::COMMANDS),
     ("server", failover::COMMANDS),
     ("server", info::COMMANDS),
+    ("server", latency::COMMANDS),
     ("server", replication::COMMANDS),
     ("server", server::COMMANDS),
     ("server", slowlog::COMMANDS),

@@ -1,0 +1,20 @@
+//! INFO about the connected clients.
+
+use crate::executor::unit::Unit;
+use crate::info::Info;
+
+pub fn clients(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
+    let (mut connected, mut subscribed, mut watching) = (0, 0, 0);
+    for client in state.shared.clients.by_id().values() {
+        let profile = client.profile.lock();
+        connected += 1;
+        subscribed += usize::from(profile.is_subscriber());
+        watching += usize::from(profile.watched > 0);
+    }
+    info.field("connected_clients", connected);
+    info.field("maxclients", state.config.maxclients);
+    let blocked = state.clients.waits.all().filter(|waiter| waiter.awaited.is_blocking_command());
+    info.field("blocked_clients", blocked.count());
+    info.field("pubsub_clients", subscribed);
+    info.field("watching_clients", watching);
+}

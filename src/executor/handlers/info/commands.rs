@@ -1,0 +1,44 @@
+//! INFO about each command and each kind of error.
+
+use crate::executor::unit::Unit;
+use crate::info::Info;
+
+pub fn commandstats(Unit { state, table, .. }: &Unit<'_>, info: &mut Info) {
+    for command in table.all() {
+        let counts = &state.stats.commands[command.id];
+        if counts.calls + counts.rejected > 0 {
+            let each = counts.nanos as f64 / 1000.0 / counts.calls.max(1) as f64;
+            info.field(
+                format_args!("cmdstat_{}", command.spec.name),
+                format_args!(
+                    "calls={},usec={},usec_per_call={each:.2},rejected_calls={},failed_calls={}",
+                    counts.calls,
+                    counts.nanos / 1000,
+                    counts.rejected,
+                    counts.failed
+                ),
+            );
+        }
+    }
+}
+
+pub fn latencystats(Unit { state, table, .. }: &Unit<'_>, info: &mut Info) {
+    for command in table.all().filter(|_| state.config.latency_tracking) {
+        let times = &state.stats.commands[command.id].times;
+        if !times.is_empty() {
+            let percentiles = state.config.latency_tracking_info_percentiles.iter();
+            let show = |&at: &f64| format!("p{at}={:.3}", times.percentile(at) as f64 / 1000.0);
+            info.field(
+                format_args!("latency_percentiles_usec_{}", command.spec.name),
+                Vec::from_iter(percentiles.map(show)).join(","),
+            );
+        }
+    }
+}
+
+pub fn errorstats(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
+    for (code, count) in &state.stats.errors_by_code {
+        let code = String::from_utf8_lossy(code).replace([':', ',', '=', '#'], "_");
+        info.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
+    }
+}

@@ -1,0 +1,40 @@
+//! INFO about the process, and its place among other servers.
+
+use crate::executor::process;
+use crate::executor::unit::Unit;
+use crate::info::Info;
+use crate::script::REDIS_VERSION;
+
+pub fn server(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
+    let uptime = state.shared.clock.since(state.started).as_secs();
+    info.field("redis_version", REDIS_VERSION);
+    info.field("tidelock_version", env!("CARGO_PKG_VERSION"));
+    info.field("redis_mode", "standalone");
+    info.field("os", format_args!("{} {}", std::env::consts::OS, std::env::consts::ARCH));
+    info.field("arch_bits", usize::BITS);
+    info.field("process_id", std::process::id());
+    info.field("run_id", &state.run_id);
+    info.field("tcp_port", state.config.port);
+    info.field("server_time_usec", state.timer.unit_start() / 1000);
+    info.field("uptime_in_seconds", uptime);
+    info.field("uptime_in_days", uptime / 86400);
+    info.field("executable", std::env::current_exe().unwrap_or_default().display());
+    info.field("config_file", state.config.file.clone().unwrap_or_default().display());
+    info.field("io_threads_active", u8::from(state.config.io_threads > 1));
+}
+
+pub fn cpu(_: &Unit<'_>, info: &mut Info) {
+    if let Some((user, system)) = process::cpu_seconds() {
+        info.field("used_cpu_sys", format_args!("{system:.6}"));
+        info.field("used_cpu_user", format_args!("{user:.6}"));
+    }
+}
+
+pub fn replication(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
+    state.replication.info(&state.config, !state.durability.refuses_writes(&state.config), info);
+}
+
+pub fn group(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
+    info.field("group_enabled", u8::from(state.config.is_in_group()));
+    state.replication.group().inspect(|group| group.inspect(|node| node.info(info)));
+}
