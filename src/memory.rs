@@ -119,9 +119,17 @@ pub fn has_shrunk() -> bool {
     has_shrunk
 }
 
-/// Gives freed pages back to the system.
+/// Gives freed pages back to the system. That takes up to 50 ms for each gigabyte.
 pub fn release_unused() {
     collect(true);
+}
+
+/// From now on only [`release_unused`] gives pages back, but for those of blocks over 32 MiB. The
+/// allocator would do it in whichever thread allocates next, and that may be serving clients.
+pub fn release_only_when_asked() {
+    const A_YEAR_IN_MS: std::ffi::c_long = 365 * 24 * 3_600_000;
+    // SAFETY: the option is a number, which the allocator reads each time that it frees a page.
+    unsafe { libmimalloc_sys::mi_option_set(libmimalloc_sys::mi_option_purge_delay, A_YEAR_IN_MS) }
 }
 
 /// Takes back the blocks that this thread allocated and others have freed. Until it does, their

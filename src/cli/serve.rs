@@ -13,6 +13,7 @@ use crate::resp::words;
 
 pub fn run(args: Vec<OsString>) -> Result<(), Box<dyn Error>> {
     crate::memory::put_off_huge_pages();
+    crate::memory::release_only_when_asked();
     let config = read_arguments(args)?;
     if service::is_yet_to_detach(&config) {
         return service::start_detached();

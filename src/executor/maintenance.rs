@@ -45,7 +45,7 @@ impl Executor {
         // The code that was flushed, deleted or replaced, and what a stopped script left.
         if std::mem::take(&mut self.state.data.catalog.has_garbage) {
             monitored(self, Cause::LuaCollection, |executor| executor.vm.collect_garbage());
-            memory::release_unused();
+            memory::gather_freed_blocks();
         }
         IDLE_PAUSE
     }

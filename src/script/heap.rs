@@ -177,7 +177,7 @@ impl Heap {
         if self.is_shrinking && freed < WORTH_ANOTHER_CYCLE {
             self.is_shrinking = false;
             stack.context.spare_blocks.release();
-            memory::release_unused();
+            memory::gather_freed_blocks();
         } else if freed > WORTH_RETURNING {
             self.is_shrinking = true;
         }

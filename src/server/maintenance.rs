@@ -19,6 +19,7 @@ const REST: Duration = Duration::from_millis(1);
 /// How often a group hears that the executor and its disk work.
 const GROUP_REPORT_PERIOD: Duration = Duration::from_millis(50);
 const PAGE_CHECK_PERIOD: Duration = Duration::from_millis(500);
+const PAGE_CHECKS_PER_RELEASE: usize = 8;
 const MAX_RENDEZVOUS_WAIT: Duration = Duration::from_millis(20);
 
 pub async fn run_periodic_work(hub: Arc<Hub>) {
@@ -73,14 +74,16 @@ pub async fn step_persistence(hub: Arc<Hub>) {
     }
 }
 
-/// The allocator gives freed pages back by itself only while it is in use.
+/// Gives freed pages back to the system: soon after memory has shrunk, and otherwise now and then.
 pub async fn return_unused_pages(io_threads: usize) {
-    loop {
+    for check in (0..PAGE_CHECKS_PER_RELEASE).cycle() {
         sleep(PAGE_CHECK_PERIOD).await;
         if memory::has_shrunk() {
             on_each_io_thread(io_threads, memory::gather_freed_blocks).await;
-            store::release_pages_in_background();
+        } else if check != 0 {
+            continue;
         }
+        store::release_pages_in_background();
     }
 }
 

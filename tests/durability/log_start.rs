@@ -145,12 +145,31 @@ fn turning_the_log_off_meanwhile_fails_those_who_wait_for_it() {
 #[test]
 fn a_transaction_that_turns_the_log_on_is_answered_once_it_is_stored() {
     let disk = SimulatedDisk::default();
-    let (_server, mut client, _) = serve_without_log(&disk);
+    let (_server, mut client, mut other) = serve_without_log(&disk);
     for line in ["SET a 1", "MULTI", "CONFIG SET appendonly yes", "SET b 2"] {
         client.run(line);
     }
-    client.run("EXEC").assert_is("[OK, OK]");
+    let stall = disk.stall(SNAPSHOT_SYNC);
+    client.send(&["EXEC"]);
+    stall.wait_until_reached();
+    other.run("GET a").assert_is("\"1\"");
+    assert_unanswered(&client, &mut other);
+    drop(stall);
+    client.read().assert_is("[OK, OK]");
     assert_eq!(recover(&what_is_synced(&disk), "on"), model(&[("a", "1"), ("b", "2")]));
+}
+
+#[test]
+fn a_transaction_that_fails_to_turn_the_log_on_is_never_told_that_it_did() {
+    let disk = SimulatedDisk::default();
+    let (_server, mut client, mut other) = serve_without_log(&disk);
+    disk.observe(|_, _| Err(io::Error::other("broken")));
+    client.run("MULTI").assert_ok();
+    client.run("CONFIG SET appendonly yes timeout 500").assert_is("QUEUED");
+    client.send(&["EXEC"]);
+    client.assert_closed();
+    other.run("CONFIG GET appendonly").assert_is(r#"["appendonly", "no"]"#);
+    other.run("CONFIG GET timeout").assert_is(r#"["timeout", "0"]"#);
 }
 
 #[test]

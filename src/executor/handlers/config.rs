@@ -26,9 +26,8 @@ pub const COMMANDS: &[Row] = &[
 ];
 
 /// The one place where a running server takes on new settings, whose values are each valid.
-/// A [`refusal`] must leave nothing changed. If `can_wait` is false, the snapshot that starts a log is
-/// saved here, which blocks all clients.
-fn reconfigure(state: &mut State, wanted: Config, can_wait: bool) -> CommandResult {
+/// A [`refusal`] must leave nothing changed.
+fn reconfigure(state: &mut State, wanted: Config) -> CommandResult {
     let config = &state.config;
     wanted.check_group().map_err(|(name, reason)| refusal(name, reason))?;
     let open_files = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
@@ -45,11 +44,7 @@ fn reconfigure(state: &mut State, wanted: Config, can_wait: bool) -> CommandResu
             ));
         }
         state.share_stream_position();
-        let State { durability, data, .. } = state;
-        let mut changed = durability.reconfigure(&wanted, &mut data.tx);
-        if changed.is_ok() && !can_wait && durability.turning_log_on().is_some() {
-            changed = durability.save_now(data, &wanted);
-        }
+        let changed = state.durability.reconfigure(&wanted, &mut state.data.tx);
         changed.map_err(|reason| refusal("appendonly", reason))?;
         state.data.tx.record_effects(state.wants_effects());
     }
@@ -102,18 +97,22 @@ fn set(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResult 
         .map_err(|reason| refusal(&shown, reason))?;
         seen.push(setting.name());
     }
-    let (before, can_wait) = (unit.state.config.clone(), unit.origin == Origin::Client);
-    reconfigure(unit.state, wanted, can_wait)?;
+    let before = unit.state.config.clone();
+    reconfigure(unit.state, wanted)?;
     let state = &mut *unit.state;
     match state.durability.turning_log_on() {
-        Some(attempt) if can_wait && seen.contains(&"appendonly") => {
+        Some(attempt) if seen.contains(&"appendonly") => {
             state.pending_config.push(PendingConfig {
                 attempt,
                 before,
                 after: state.config.clone(),
             });
-            unit.session.wait_for(Awaited::LogTurnedOn(attempt), None);
-            return Ok(());
+            if unit.origin == Origin::Client {
+                unit.session.wait_for(Awaited::LogTurnedOn(attempt), None);
+                return Ok(());
+            }
+            // A transaction cannot pause, so its whole reply waits for the new log's first sync.
+            unit.session.reveals.needs_sync = true;
         }
         // The earlier writes get what the new policy promises.
         None if before.appendfsync != state.config.appendfsync => {
