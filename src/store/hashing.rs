@@ -1,20 +1,22 @@
 //! The hash of keys, fields and members.
 //!
 //! SCAN shows where names fall in a table. foldhash keeps clients from choosing names that collide
-//! only as long as they see nothing of its results. So each result goes through SipHash, under a
+//! only as long as they see nothing of its results. So each result is encrypted with AES, under a
 //! second secret, and what SCAN shows says nothing about the first one.
 
 use std::cell::Cell;
 use std::hash::{BuildHasher, Hasher, RandomState};
 use std::sync::LazyLock;
 
+use aes::Aes128Enc;
+use aes::cipher::{BlockCipherEncrypt, KeyInit};
 use foldhash::{SharedSeed, fast::FoldHasher};
 
-/// A command or a script hashes each of its keys several times, and SipHash is the slower step.
+/// A command or a script hashes each of its keys several times, and AES is the slower step.
 const CACHE_BITS: u32 = 9;
 
 thread_local! {
-    /// Recent inputs to SipHash, which are odd, with their results.
+    /// Recent inputs to AES, which are odd, with their results.
     static CACHE: [Cell<(u64, u64)>; 1 << CACHE_BITS] =
         const { [const { Cell::new((0, 0)) }; 1 << CACHE_BITS] };
 }
@@ -38,8 +40,14 @@ impl Prehash {
 
     #[inline(never)]
     pub fn finish(self) -> u64 {
-        static KEY: LazyLock<RandomState> = LazyLock::new(RandomState::new);
-        KEY.hash_one(self.0)
+        static CIPHER: LazyLock<Aes128Enc> = LazyLock::new(|| {
+            let mut key = [0; 16];
+            getrandom::fill(&mut key).expect("the system gives random bytes");
+            Aes128Enc::new(&key.into())
+        });
+        let mut block = u128::from(self.0).to_le_bytes().into();
+        CIPHER.encrypt_block(&mut block);
+        u128::from_le_bytes(block.into()) as u64
     }
 }
 
