@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::context::KEPT_BUFFER_BYTES;
 use super::convert::{push_error, push_reply, push_wrapped, trim_line_breaks};
+use super::inputs::{self, Lists};
 use super::lua::Stack;
 use super::numbers::{self, until_nul};
 use super::sandbox::PRELUDE_NAME;
@@ -28,8 +29,8 @@ const BAD_ARGUMENT: &str = "ERR Lua redis lib command arguments must be strings 
 const BAD_REPLY_ARGUMENT: &[u8] = b"ERR wrong number or type of arguments";
 
 pub fn install(stack: &mut Stack<'_>) {
-    stack.define("call", |stack: &mut Stack<'_>| call(stack, true));
-    stack.define("pcall", |stack: &mut Stack<'_>| call(stack, false));
+    stack.define("call", |stack: &mut Stack<'_>| call(stack, true, false));
+    stack.define("pcall", |stack: &mut Stack<'_>| call(stack, false, false));
     stack.define("error_reply", error_reply);
     stack.define("status_reply", status_reply);
     stack.define("sha1hex", sha1hex);
@@ -57,6 +58,13 @@ pub fn install(stack: &mut Stack<'_>) {
     }
 }
 
+/// The source pass calls these where the reply goes straight to `tonumber`. They save making a
+/// string, since they give the number that it spells.
+pub fn install_for_tonumber(stack: &mut Stack<'_>) {
+    stack.define("call", |stack: &mut Stack<'_>| call(stack, true, true));
+    stack.define("pcall", |stack: &mut Stack<'_>| call(stack, false, true));
+}
+
 /// One byte each for the major, minor and patch numbers.
 fn version_number(version: &str) -> u32 {
     version.split('.').flat_map(str::parse::<u32>).fold(0, |number, part| number << 8 | part)
@@ -69,8 +77,8 @@ pub fn raise(stack: &mut Stack<'_>, message: &str) -> ! {
     stack.raise()
 }
 
-#[inline(always)]
-fn call(stack: &mut Stack<'_>, raises: bool) -> usize {
+#[inline(never)]
+fn call(stack: &mut Stack<'_>, raises: bool, is_for_tonumber: bool) -> usize {
     let context = stack.context;
     let mut reply = context.tokens.borrow_mut();
     reply.clear();
@@ -104,6 +112,11 @@ fn call(stack: &mut Stack<'_>, raises: bool) -> usize {
             drop(reply);
             stack.raise();
         }
+    } else if is_for_tonumber
+        && let Some(&Token::Bulk(span)) = reply.tokens().first()
+        && let Some(number) = numbers::parse(reply.text(span))
+    {
+        stack.push_number(number);
     } else if !stack.results_are_dropped() {
         push_reply(stack, &reply);
     }
@@ -123,6 +136,15 @@ fn report_line(stack: &Stack<'_>) {
 /// Calls `run` with the native function's arguments as byte strings.
 #[inline(always)]
 fn with_command<T>(stack: &Stack<'_>, run: impl FnOnce(&[&[u8]]) -> T) -> Result<T, &'static str> {
+    stack.context.host.with_inputs(|inputs| with_resolved_command(stack, inputs, run))
+}
+
+#[inline(always)]
+fn with_resolved_command<T>(
+    stack: &Stack<'_>,
+    inputs: Lists<'_>,
+    run: impl FnOnce(&[&[u8]]) -> T,
+) -> Result<T, &'static str> {
     let count = stack.args();
     let (mut few_digits, mut many_digits);
     let (mut few_args, mut many_args);
@@ -130,7 +152,7 @@ fn with_command<T>(stack: &Stack<'_>, run: impl FnOnce(&[&[u8]]) -> T) -> Result
         (few_args, few_digits) = ([&[][..]; FEW_ARGS], [(); FEW_ARGS].map(|()| Digits::default()));
         (&mut few_args[..count], &mut few_digits)
     } else {
-        let numbers = (0..count).filter(|&at| stack.get(at).as_text().is_none()).count();
+        let numbers = (0..count).filter(|&at| stack.get(at).as_number().is_some()).count();
         many_args = SmallVec::<[&[u8]; 32]>::from_elem(&[], count);
         many_digits = SmallVec::<[Digits; 16]>::from_elem(Digits::default(), numbers);
         (&mut many_args, &mut many_digits)
@@ -138,7 +160,7 @@ fn with_command<T>(stack: &Stack<'_>, run: impl FnOnce(&[&[u8]]) -> T) -> Result
     let mut digits = digits.iter_mut();
     for (at, arg) in args.iter_mut().enumerate() {
         let value = stack.get(at);
-        *arg = match value.as_text() {
+        *arg = match value.as_text().or_else(|| inputs::referred_to(value, inputs)) {
             Some(text) => text,
             None => {
                 spell(value.as_number().ok_or(BAD_ARGUMENT)?, digits.next().ok_or(BAD_ARGUMENT)?)

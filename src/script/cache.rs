@@ -36,10 +36,16 @@ pub struct Cache {
     pub evictions: u64,
 }
 
+/// A digest is mixed already, so its first 16 digits are enough.
+#[inline]
+fn hash_sha(hasher: &RandomState, sha: &Sha) -> u64 {
+    hasher.hash_one(sha.first_chunk().map_or(0, |digits| u128::from_le_bytes(*digits)))
+}
+
 impl Cache {
     #[inline]
     pub fn by_sha(&self, sha: &Sha) -> Option<&(Arc<Script>, Retention)> {
-        self.by_sha.find(self.hasher.hash_one(sha), |(script, _)| script.sha == *sha)
+        self.by_sha.find(hash_sha(&self.hasher, sha), |(script, _)| script.sha == *sha)
     }
 
     #[inline]
@@ -65,9 +71,9 @@ impl Cache {
             self.evictable.push_back((script.clone(), 1));
         }
         let hasher = &self.hasher;
-        let hash_sha = |(script, _): &(Arc<Script>, Retention)| hasher.hash_one(script.sha);
+        let hash_entry = |(script, _): &(Arc<Script>, Retention)| hash_sha(hasher, &script.sha);
         let entry = (script.clone(), retention);
-        self.by_sha.insert_unique(hash_sha(&entry), entry, hash_sha);
+        self.by_sha.insert_unique(hash_entry(&entry), entry, hash_entry);
         let hash_source = |script: &Arc<Script>| hasher.hash_one(&*script.source);
         self.by_source.insert_unique(hash_source(script), script.clone(), hash_source);
         before
@@ -75,7 +81,7 @@ impl Cache {
 
     fn remove(&mut self, sha: &Sha) -> Option<Retention> {
         let found =
-            self.by_sha.find_entry(self.hasher.hash_one(sha), |(script, _)| script.sha == *sha);
+            self.by_sha.find_entry(hash_sha(&self.hasher, sha), |(script, _)| script.sha == *sha);
         let ((script, retention), _) = found.ok()?.remove();
         let hash = self.hasher.hash_one(&*script.source);
         self.by_source.find_entry(hash, |other| other.sha == *sha).ok()?.remove();

@@ -3,6 +3,7 @@
 use super::header::{BAD_NAME, valid_name};
 use super::lua::{Handle, Slot, Stack};
 use super::program::Inputs;
+use super::source::UNKNOWN_USES;
 use super::{Flags, Program, Stats, api, numbers};
 
 const MAX_FUNCTIONS: usize = 10_000;
@@ -61,7 +62,7 @@ fn register(stack: &mut Stack<'_>) -> Result<(), &'static str> {
         return Err("a library can have at most 10000 functions");
     }
     let (inputs, flags, stats) = (Inputs::Parameters, given.flags, Stats::default());
-    let program = Program { function, inputs, label, flags, stats };
+    let program = Program { function, inputs, input_uses: UNKNOWN_USES, label, flags, stats };
     functions.push(Function { program, description: given.description });
     Ok(())
 }

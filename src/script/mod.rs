@@ -12,6 +12,7 @@ mod context;
 mod convert;
 mod header;
 mod heap;
+mod inputs;
 mod library;
 mod lua;
 mod meter;

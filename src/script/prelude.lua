@@ -150,7 +150,7 @@ end
 -- Helpers that the source pass inserts calls to ---------------------------------------------------
 
 local HELPERS = '\128'
-local helpers = { select = select }
+local helpers = merge({ select = select }, native.redis_for_tonumber)
 
 local function is_number(value)
   return type(value) == 'number' and value == value

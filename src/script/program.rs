@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::lua::Handle;
+use super::source::InputUses;
 use super::{Flags, Outcome};
 
 /// A SHA-1 digest in lower-case hexadecimal.
@@ -21,6 +22,7 @@ pub fn sha_of(text: &[u8]) -> Sha {
 pub struct Program {
     pub(super) function: Handle,
     pub(super) inputs: Inputs,
+    pub(super) input_uses: InputUses,
     /// A script's SHA or a function's name.
     pub label: String,
     pub flags: Flags,

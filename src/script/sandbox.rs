@@ -34,6 +34,7 @@ impl Sandbox {
             ("table", stdlib::table::install),
             ("math", stdlib::math::install),
             ("redis", api::install),
+            ("redis_for_tonumber", api::install_for_tonumber),
             ("cjson", json::install),
             ("cmsgpack", msgpack::install),
             ("struct", structs::install),

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use super::context::{Context, thread_cpu_time};
 use super::heap::Heap;
+use super::inputs::{Lists, ReusedTables};
 use super::library::Registered;
-use super::lua::{Handle, ListBuilder, Stack, State};
+use super::lua::{Handle, Stack, State};
 use super::program::Inputs;
 use super::sandbox::{self, MESSAGE_HANDLER, Sandbox};
-use super::source::{self, SyntaxError};
+use super::source::{self, InputFindings, InputUses, SyntaxError, UNKNOWN_USES};
 use super::watchdog::Watchdog;
 use super::{
     Host, Interrupter, Library, Limits, LoadError, Outcome, Program, Script, Stats, Stop, convert,
@@ -43,6 +44,14 @@ pub struct Vm {
     sandbox: Sandbox,
     watchdog: Watchdog,
     heap: Heap,
+    input_tables: ReusedTables,
+}
+
+struct Chunk {
+    function: Handle,
+    /// Whether it needs the guarded globals.
+    guarded: bool,
+    inputs: Option<InputFindings>,
 }
 
 impl Default for Vm {
@@ -56,8 +65,9 @@ impl Vm {
         let watchdog = Watchdog::default();
         let mut state = State::new(Context::new(watchdog.signals.clone()));
         let sandbox = Sandbox::build(&mut state.stack());
+        let input_tables = ReusedTables::new(&mut state.stack());
         let heap = Heap::new(&mut state.stack());
-        Self { state, sandbox, watchdog, heap }
+        Self { state, sandbox, watchdog, heap, input_tables }
     }
 
     pub fn interrupter(&mut self) -> Interrupter {
@@ -93,7 +103,8 @@ impl Vm {
         let (flags, code) = header::of_script(source)?;
         let heap_before = self.heap_bytes();
         let lead = "Error compiling script (new function): ";
-        let (function, guarded) = self.compile_chunk(code, SCRIPT_CHUNK, lead, timeout_ms)?;
+        let Chunk { function, guarded, inputs } =
+            self.compile_chunk(code, SCRIPT_CHUNK, lead, timeout_ms)?;
         let stack = &mut self.state.stack();
         stack.push_held(&function);
         stack.push_held(self.sandbox.script_environment(guarded));
@@ -103,6 +114,7 @@ impl Vm {
         let program = Program {
             function,
             inputs: Inputs::Globals { guarded },
+            input_uses: inputs.map_or(UNKNOWN_USES, |inputs| inputs.of_script()),
             label: String::from_utf8_lossy(&sha).into_owned(),
             flags,
             stats: Stats::default(),
@@ -122,7 +134,8 @@ impl Vm {
         let heap_before = self.heap_bytes();
         let timeout_ms = if limits.timeout_ms == 0 { 0 } else { limits.timeout_ms.max(COMPILE_MS) };
         let lead = "Error compiling function: ";
-        let (top_level, guarded) = self.compile_chunk(code, LIBRARY_CHUNK, lead, timeout_ms)?;
+        let Chunk { function: top_level, guarded, inputs } =
+            self.compile_chunk(code, LIBRARY_CHUNK, lead, timeout_ms)?;
         let mut stack = self.state.stack();
         let environment = self.sandbox.new_library_environment(&mut stack, guarded);
         stack.push_held(&top_level);
@@ -140,7 +153,7 @@ impl Vm {
             None => (!has_returned).then(|| convert::error_text(&stack, stack.top())),
         };
         stack.pop(1);
-        let functions = context.registered.take().unwrap_or_default().functions;
+        let mut functions = context.registered.take().unwrap_or_default().functions;
         reset_after_run(&mut stack);
 
         if let Some(problem) = problem {
@@ -152,12 +165,16 @@ impl Vm {
         if functions.is_empty() {
             return Err(LoadError::new("No functions registered"));
         }
+        for program in functions.iter_mut().map(|function| &mut function.program) {
+            let line = stack.last_line_of(&program.function, LIBRARY_CHUNK);
+            let uses = line.and_then(|line| inputs.as_ref()?.of_function(line));
+            program.input_uses = uses.unwrap_or(UNKNOWN_USES);
+        }
         self.sandbox.open_library_environment(&mut stack, &environment, guarded);
         self.count_growth(heap_before);
         Ok(Library { name, source: source.into(), functions })
     }
 
-    /// Returns the compiled chunk, and whether it needs the guarded globals.
     /// `lead` starts any error message, and a timeout of 0 means none.
     fn compile_chunk(
         &mut self,
@@ -165,7 +182,7 @@ impl Vm {
         chunk: &CStr,
         lead: &str,
         timeout_ms: u64,
-    ) -> Result<(Handle, bool), LoadError> {
+    ) -> Result<Chunk, LoadError> {
         let refuse = |SyntaxError { line, message }| {
             let place = format!("{lead}{}:{line}: ", &chunk.to_string_lossy()[1..]);
             let syntax = Some((line, String::from_utf8_lossy(&message).into_owned()));
@@ -196,7 +213,8 @@ impl Vm {
             stack.pop(1);
             return Err(refuse(error));
         }
-        Ok((stack.pop_handle(), prepared.needs_guards))
+        let function = stack.pop_handle();
+        Ok(Chunk { function, guarded: prepared.needs_guards, inputs: prepared.inputs })
     }
 
     /// Runs a program and writes its one reply.
@@ -219,16 +237,17 @@ impl Vm {
         let stack = &mut self.state.stack();
         let context = stack.context;
         let heap_before = context.meter.heap();
+        let (tables, lists, uses) = (&self.input_tables, [keys, args], &program.input_uses);
         let parameters = match program.inputs {
             Inputs::Globals { guarded } => {
-                set_inputs(stack, self.sandbox.script_globals(guarded), keys, args);
+                set_inputs(stack, self.sandbox.script_globals(guarded), tables, lists, uses);
                 stack.push_held(&program.function);
                 0
             }
             Inputs::Parameters => {
                 stack.push_held(&program.function);
-                push_list(stack, keys);
-                push_list(stack, args);
+                tables.push_list(stack, lists, 0, &uses[0]);
+                tables.push_list(stack, lists, 1, &uses[1]);
                 2
             }
         };
@@ -241,7 +260,7 @@ impl Vm {
             }
             convert::write_result(stack, reply).err().map(|problem| problem.into())
         };
-        let problem = context.host.lend(host, || context.stopping_on_panic(call).flatten());
+        let problem = context.host.lend(host, lists, || context.stopping_on_panic(call).flatten());
         let stop = end_run(&self.watchdog, context);
 
         let outcome = if stop.is_some() || problem.is_some() {
@@ -296,7 +315,8 @@ impl Vm {
     fn release_unused_values(&mut self) {
         self.state.release_dropped();
         for guarded in [false, true] {
-            set_inputs(&mut self.state.stack(), self.sandbox.script_globals(guarded), &[], &[]);
+            let (stack, globals) = (&mut self.state.stack(), self.sandbox.script_globals(guarded));
+            set_inputs(stack, globals, &self.input_tables, [&[]; 2], &UNKNOWN_USES);
         }
     }
 
@@ -347,23 +367,20 @@ fn reset_after_run(stack: &mut Stack<'_>) {
 }
 
 #[inline(always)]
-fn set_inputs(stack: &mut Stack<'_>, globals: &Handle, keys: &[&[u8]], args: &[&[u8]]) {
+fn set_inputs(
+    stack: &mut Stack<'_>,
+    globals: &Handle,
+    tables: &ReusedTables,
+    lists: Lists<'_>,
+    uses: &InputUses,
+) {
     let (names, at) = (stack.context.names(), stack.len());
     stack.push_held(globals);
-    push_list(stack, keys);
+    tables.push_list(stack, lists, 0, &uses[0]);
     stack.set_field(at, &names.keys);
-    push_list(stack, args);
+    tables.push_list(stack, lists, 1, &uses[1]);
     stack.set_field(at, &names.argv);
     stack.pop(1);
-}
-
-#[inline]
-fn push_list(stack: &mut Stack<'_>, items: &[&[u8]]) {
-    let mut list = ListBuilder::new(stack, items.len());
-    for item in items {
-        stack.push_text(item);
-        list.add(stack);
-    }
 }
 
 #[cold]

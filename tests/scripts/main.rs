@@ -5,6 +5,7 @@ mod support;
 
 mod compiling;
 mod generated;
+mod inputs;
 mod library_memory;
 mod recipes;
 mod sandbox;

@@ -182,6 +182,18 @@ impl<'a> Stack<'a> {
         None
     }
 
+    /// The line of the `end` of a function, if it was defined in the chunk of this name.
+    pub fn last_line_of(&self, function: &Handle, chunk: &CStr) -> Option<u32> {
+        self.push_held(function);
+        assert!(self.top().is_function());
+        // SAFETY: the record is plain data, which Lua fills in for the function that it pops.
+        unsafe {
+            let mut about: ffi::lua_Debug = std::mem::zeroed();
+            ffi::lua_getinfo(self.thread, c">S".as_ptr(), &mut about);
+            (CStr::from_ptr(about.source) == chunk).then_some(about.lastlinedefined as u32)
+        }
+    }
+
     /// The C API's index of a position in use.
     #[inline(always)]
     pub(super) fn index(&self, at: usize) -> c_int {

@@ -3,6 +3,7 @@
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::mem::transmute;
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -291,33 +292,50 @@ impl Drop for Handle {
     }
 }
 
-/// Lends the host to native functions for the length of a run.
+/// Lends the host, and the keys and arguments, to native functions for the length of a run.
 #[derive(Default)]
-pub struct HostSlot(Cell<Option<NonNull<dyn Host>>>);
+pub struct HostSlot {
+    host: Cell<Option<NonNull<dyn Host>>>,
+    inputs: Cell<[&'static [&'static [u8]]; 2]>,
+}
 
 impl HostSlot {
     #[inline(always)]
-    pub fn lend<T>(&self, host: &mut dyn Host, run: impl FnOnce() -> T) -> T {
+    pub fn lend<T>(
+        &self,
+        host: &mut dyn Host,
+        inputs: [&[&[u8]]; 2],
+        run: impl FnOnce() -> T,
+    ) -> T {
         struct TakeBack<'a>(&'a HostSlot);
         impl Drop for TakeBack<'_> {
             fn drop(&mut self) {
-                self.0.0.set(None);
+                self.0.host.set(None);
+                self.0.inputs.take();
             }
         }
-        // SAFETY: only the lifetime changes, and the guard empties the slot before it ends.
-        let host = unsafe { std::mem::transmute::<&mut dyn Host, NonNull<dyn Host>>(host) };
-        self.0.set(Some(host));
+        // SAFETY: only the lifetimes change, and the guard empties the slot before they end.
+        unsafe {
+            self.host.set(Some(transmute::<&mut dyn Host, NonNull<dyn Host>>(host)));
+            self.inputs.set(transmute::<[&[&[u8]]; 2], [&[&[u8]]; 2]>(inputs));
+        }
         let _guard = TakeBack(self);
         run()
+    }
+
+    /// Uses the run's keys and arguments. Outside a run there are none.
+    #[inline(always)]
+    pub fn with_inputs<T>(&self, use_inputs: impl FnOnce([&[&[u8]]; 2]) -> T) -> T {
+        use_inputs(self.inputs.get())
     }
 
     /// Uses the host, if one is lent and not in use.
     #[inline(always)]
     pub fn with<T>(&self, use_host: impl FnOnce(&mut dyn Host) -> T) -> Option<T> {
-        let mut host = self.0.take()?;
+        let mut host = self.host.take()?;
         // SAFETY: `lend` is still running, and the emptied slot makes this the only reference.
         let result = use_host(unsafe { host.as_mut() });
-        self.0.set(Some(host));
+        self.host.set(Some(host));
         Some(result)
     }
 }

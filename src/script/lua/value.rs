@@ -101,6 +101,18 @@ impl<'a> Slot<'a> {
         Self(plain.to_bits(), PhantomData)
     }
 
+    /// Stands for one of a run's keys or arguments. It is a light userdata whose address, unlike
+    /// that of `cjson.null`, is not zero.
+    #[inline(always)]
+    pub fn input_reference(place: usize) -> Self {
+        Self(u64::from(!LIGHT_USERDATA) << TAG_SHIFT | u64::from(place as u32 + 1), PhantomData)
+    }
+
+    #[inline(always)]
+    pub fn as_input_reference(self) -> Option<usize> {
+        (self.0 as u32 as usize).checked_sub(1).filter(|_| self.tag() == LIGHT_USERDATA)
+    }
+
     #[inline(always)]
     fn tag(self) -> u32 {
         !((self.0 as i64 >> TAG_SHIFT) as u32)

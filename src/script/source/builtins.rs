@@ -1,5 +1,7 @@
 //! What the source pass knows about the sandbox's globals.
 
+use super::input_uses::Uses;
+
 /// What is known about a function that is being called.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub struct Callee {
@@ -8,6 +10,8 @@ pub struct Callee {
     pub ends_traces: bool,
     /// The local that holds it. Code further down may still assign another function to that.
     pub local: Option<usize>,
+    /// What it does with its arguments, if that is one of the uses that need no string.
+    pub uses: Option<Uses>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -70,7 +74,12 @@ pub fn function(library: &[u8], name: &[u8]) -> Callee {
         _ => name == b"sort",
     };
     let origin = if is_simple { Origin::SimpleBuiltin } else { Origin::Builtin };
-    Callee { origin, ends_traces, local: None }
+    let uses = match (library, name) {
+        (b"redis" | b"server", b"call" | b"pcall") => Some(Uses::COMMAND),
+        (b"", b"tonumber") => Some(Uses::TONUMBER),
+        _ => None,
+    };
+    Callee { origin, ends_traces, local: None, uses }
 }
 
 /// A guess from the name alone, since the receiver may be a string or any object.

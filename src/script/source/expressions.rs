@@ -2,8 +2,10 @@
 
 use super::Edit;
 use super::builtins::{self, Callee};
+use super::input_uses::{Input, Uses};
 use super::lexer::{Kind, symbol};
 use super::parser::{Parsed, Parser};
+use crate::resp::number::parse_int;
 
 /// The kind of an expression, as far as this pass needs to know it.
 #[derive(Clone, Copy)]
@@ -12,9 +14,13 @@ pub enum Shape<'a> {
     Local(usize),
     /// A library's field. Its name is empty if it is computed.
     Member(&'a [u8], &'a [u8]),
+    /// One of the keys or arguments.
+    Item(Input),
     /// Any other table's field.
     Field,
     Call(Callee),
+    /// A call, followed by `or` and what to use if it gives nothing.
+    CallOrDefault(Callee),
     Function(Callee),
     Other,
 }
@@ -30,17 +36,34 @@ impl<'a> Parser<'a> {
         Ok(shape)
     }
 
-    /// Operator precedence is ignored, since it affects neither validity nor the findings.
     pub fn expression(&mut self) -> Parsed<Shape<'a>> {
+        let shape = self.passed_expression()?;
+        self.note_input_use(shape, Uses::OTHER);
+        Ok(shape)
+    }
+
+    /// If the expression is nothing but a key or an argument, the caller must note what becomes of it.
+    /// Operator precedence is ignored, since it affects neither validity nor the findings.
+    pub fn passed_expression(&mut self) -> Parsed<Shape<'a>> {
         self.nested(|parser| {
-            let mut is_alone = true;
+            let (mut is_alone, mut whole) = (true, Shape::Other);
             loop {
+                let mut is_measured = false;
                 while parser.accept("not")? || parser.accept("-")? || parser.accept("#")? {
-                    is_alone = false;
+                    (is_alone, is_measured) = (false, parser.previous.text == b"#");
                 }
                 let shape = parser.operand()?;
+                match shape {
+                    _ if is_alone && !parser.is_at_operator() => return Ok(shape),
+                    Shape::Call(callee) if is_alone && parser.is("or") => {
+                        whole = Shape::CallOrDefault(callee);
+                    }
+                    // `^` is the one operator that comes before `#`.
+                    _ if is_measured && !parser.is("^") && parser.list_of(shape).is_some() => {}
+                    _ => parser.note_input_use(shape, Uses::OTHER),
+                }
                 if !parser.is_at_operator() {
-                    return Ok(if is_alone { shape } else { Shape::Other });
+                    return Ok(whole);
                 }
                 parser.advance()?;
                 is_alone = false;
@@ -109,6 +132,11 @@ impl<'a> Parser<'a> {
         let name = self.name()?;
         if let Some(&index) = self.visible.get(name) {
             self.locals[index].uses += 1;
+            if index < self.function.first_local
+                && let Some(captured) = self.locals[index].input.filter(|it| it.is_parameter())
+            {
+                self.inputs.note(captured, Uses::OTHER);
+            }
             return Ok(Shape::Local(index));
         }
         if builtins::has_lua_version(b"", name) {
@@ -139,9 +167,7 @@ impl<'a> Parser<'a> {
                 }
                 self.field(shape, name)
             } else if self.accept("[")? {
-                self.expression()?;
-                self.expect("]")?;
-                self.field(shape, b"")
+                self.index(shape)?
             } else if self.accept(":")? {
                 let callee = builtins::method(self.name()?);
                 self.call(shape, callee)?
@@ -153,11 +179,25 @@ impl<'a> Parser<'a> {
         }
     }
 
+    /// Parses what follows the `[` of `table[index]`.
+    fn index(&mut self, table: Shape<'a>) -> Parsed<Shape<'a>> {
+        let first = self.token;
+        self.expression()?;
+        let is_constant = first.kind == Kind::Number && self.previous.start == first.start;
+        let constant = parse_int(first.text).filter(|_| is_constant);
+        self.expect("]")?;
+        Ok(match self.list_of(table) {
+            Some(list) => Shape::Item(list.item(constant.and_then(|it| (it - 1).try_into().ok()))),
+            None => self.field(table, b""),
+        })
+    }
+
     fn field(&mut self, table: Shape<'a>, name: &'a [u8]) -> Shape<'a> {
         match table {
             Shape::Global(library) if builtins::is_library(library) => Shape::Member(library, name),
             _ => {
                 self.note_use(table);
+                self.note_input_use(table, Uses::OTHER);
                 Shape::Field
             }
         }
@@ -165,6 +205,7 @@ impl<'a> Parser<'a> {
 
     fn call(&mut self, target: Shape<'a>, callee: Callee) -> Parsed<Shape<'a>> {
         self.note_use(target);
+        self.note_input_use(target, Uses::OTHER);
         self.trace_ends += usize::from(callee.ends_traces);
         let line = self.token.line;
         if self.is("(") {
@@ -173,7 +214,7 @@ impl<'a> Parser<'a> {
             }
             self.advance()?;
             if !self.is(")") {
-                self.expressions()?;
+                self.arguments(callee.uses.unwrap_or(Uses::OTHER))?;
             }
             self.close(")", "(", line)?;
         } else if self.is("{") {
@@ -186,13 +227,56 @@ impl<'a> Parser<'a> {
         Ok(Shape::Call(callee))
     }
 
+    /// Parses the arguments of a function that puts them to these uses.
+    fn arguments(&mut self, mut uses: Uses) -> Parsed {
+        loop {
+            let first = self.token;
+            let shape = self.passed_expression()?;
+            let has_more = self.accept(",")?;
+            if uses == Uses::TONUMBER && has_more {
+                uses = Uses::OTHER;
+            }
+            self.note_input_use(shape, uses);
+            if uses == Uses::TONUMBER
+                && let Shape::Call(inner) | Shape::CallOrDefault(inner) = shape
+                && (inner.uses, inner.local) == (Some(Uses::COMMAND), None)
+            {
+                let remove = first.text.len();
+                self.number_calls.push(Edit { at: first.start, remove, insert: b" \x80" });
+            }
+            if !has_more {
+                return Ok(());
+            }
+        }
+    }
+
     pub fn callee(&self, shape: Shape<'_>) -> Callee {
         match shape {
             Shape::Global(name) => builtins::function(b"", name),
             Shape::Member(library, name) => builtins::function(library, name),
             Shape::Local(index) => Callee { local: Some(index), ..self.locals[index].callee },
             Shape::Function(callee) => callee,
-            Shape::Field | Shape::Call(_) | Shape::Other => Callee::default(),
+            _ => Callee::default(),
+        }
+    }
+
+    /// The keys or arguments, or the one of them, that an expression may be.
+    pub fn input_of(&self, shape: Shape<'_>) -> Option<Input> {
+        match shape {
+            Shape::Global(name) => Input::of_global(name),
+            Shape::Local(index) => self.locals[index].input,
+            Shape::Item(item) => Some(item),
+            _ => None,
+        }
+    }
+
+    fn list_of(&self, shape: Shape<'_>) -> Option<Input> {
+        self.input_of(shape).filter(|input| input.is_list())
+    }
+
+    pub fn note_input_use(&mut self, shape: Shape<'_>, uses: Uses) {
+        if let Some(input) = self.input_of(shape) {
+            self.inputs.note(input, uses);
         }
     }
 

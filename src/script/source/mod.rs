@@ -8,10 +8,13 @@
 
 mod builtins;
 mod expressions;
+mod input_uses;
 pub mod lexer;
 mod parser;
 
 use std::borrow::Cow;
+
+pub use input_uses::{InputFindings, InputUses, ListUses, UNKNOWN_USES, Uses};
 
 pub struct Prepared<'a> {
     pub text: Cow<'a, [u8]>,
@@ -20,6 +23,8 @@ pub struct Prepared<'a> {
     pub needs_guards: bool,
     /// Some loop or recursion has no call that the trace compiler cannot follow.
     pub gains_from_traces: bool,
+    /// `None` if the code could use its keys and arguments in ways that the pass cannot see.
+    pub inputs: Option<InputFindings>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -64,6 +69,7 @@ pub fn prepare(source: &[u8], one_result: bool) -> Result<Prepared<'_>, SyntaxEr
         text: apply(source, findings.edits),
         needs_guards: findings.needs_guards,
         gains_from_traces: findings.gains_from_traces,
+        inputs: findings.inputs,
     })
 }
 

@@ -2,6 +2,7 @@
 
 use super::builtins::{Callee, Origin};
 use super::expressions::Shape;
+use super::input_uses::{Input, InputFindings, Uses};
 use super::lexer::{Kind, Lexer, Token, symbol};
 use super::{Edit, SyntaxError};
 
@@ -15,6 +16,7 @@ pub struct Findings {
     pub edits: Vec<Edit>,
     pub needs_guards: bool,
     pub gains_from_traces: bool,
+    pub inputs: Option<InputFindings>,
 }
 
 pub struct Local<'a> {
@@ -23,6 +25,8 @@ pub struct Local<'a> {
     shadows: Option<usize>,
     /// What is known about the function that it was initialised with.
     pub callee: Callee,
+    /// The keys or arguments, or the one of them, that it was initialised with.
+    pub input: Option<Input>,
     pub uses: usize,
     /// Edits that are right only if nothing is ever assigned to it.
     edits_if_constant: Vec<Edit>,
@@ -32,7 +36,7 @@ pub struct Local<'a> {
 pub struct Function {
     /// Where it is defined; 0 for the chunk itself.
     line: u32,
-    first_local: usize,
+    pub first_local: usize,
     loops: usize,
     pub is_vararg: bool,
     pub uses_dots: bool,
@@ -63,6 +67,11 @@ pub struct Parser<'a> {
     /// to `chosen_swaps` if the loop or function around them turns out to be traceable.
     pub swaps: Vec<Edit>,
     chosen_swaps: Vec<Edit>,
+    pub inputs: InputFindings,
+    /// Edits that have `redis.call` give a number, where its reply goes to `tonumber`.
+    pub number_calls: Vec<Edit>,
+    /// A local that held `redis.call` or `tonumber` may come to hold something else.
+    has_changing_alias: bool,
 }
 
 pub fn parse(source: &[u8], one_result: bool) -> Parsed<Findings> {
@@ -82,6 +91,9 @@ pub fn parse(source: &[u8], one_result: bool) -> Parsed<Findings> {
         trace_ends: 0,
         swaps: Vec::new(),
         chosen_swaps: Vec::new(),
+        inputs: InputFindings::default(),
+        number_calls: Vec::new(),
+        has_changing_alias: false,
     };
     parser.block()?;
     if parser.token.kind != Kind::End {
@@ -91,6 +103,11 @@ pub fn parse(source: &[u8], one_result: bool) -> Parsed<Findings> {
     findings.edits.append(&mut parser.lexer.edits);
     if findings.gains_from_traces && !findings.needs_guards {
         findings.edits.append(&mut parser.chosen_swaps);
+    }
+    if !findings.needs_guards && !parser.has_changing_alias {
+        findings.edits.append(&mut parser.number_calls);
+        parser.inputs.finish();
+        findings.inputs = Some(parser.inputs);
     }
     Ok(findings)
 }
@@ -172,7 +189,8 @@ impl<'a> Parser<'a> {
     fn declare(&mut self, name: &'a [u8], callee: Callee) -> Parsed {
         self.check_room_for_locals(1)?;
         let shadows = self.visible.insert(name, self.locals.len());
-        self.locals.push(Local { name, shadows, callee, uses: 0, edits_if_constant: Vec::new() });
+        let edits_if_constant = Vec::new();
+        self.locals.push(Local { name, shadows, callee, input: None, uses: 0, edits_if_constant });
         Ok(())
     }
 
@@ -208,6 +226,7 @@ impl<'a> Parser<'a> {
         let region = self.start_region();
         self.scope(|parser| {
             parser.parameters(is_method)?;
+            let inputs = parser.note_parameters();
             let (body_start, last_parameter) = (parser.previous.end(), parser.locals.len());
             parser.statements()?;
             if parser.function.is_vararg && parser.locals[last_parameter - 1].uses > 0 {
@@ -217,10 +236,23 @@ impl<'a> Parser<'a> {
                 };
                 parser.findings.edits.push(Edit::insert(body_start, declaration));
             }
+            parser.inputs.end_function(inputs, parser.token.line);
             parser.close("end", "function", line)
         })?;
         self.function = outer;
-        Ok(Callee { origin: Origin::Script, ends_traces: !self.end_region(region), local: None })
+        let ends_traces = !self.end_region(region);
+        Ok(Callee { origin: Origin::Script, ends_traces, ..Callee::default() })
+    }
+
+    /// If a library registers the function, its first two parameters are the keys and the arguments.
+    fn note_parameters(&mut self) -> [Input; 2] {
+        let inputs = self.inputs.begin_function();
+        let parameters = &mut self.locals[self.function.first_local..];
+        parameters.iter_mut().zip(inputs).for_each(|(local, input)| local.input = Some(input));
+        if self.function.is_vararg {
+            inputs.into_iter().for_each(|input| self.inputs.note(input, Uses::OTHER));
+        }
+        inputs
     }
 
     fn parameters(&mut self, is_method: bool) -> Parsed {
@@ -367,18 +399,18 @@ impl Parser<'_> {
         let mut names = smallvec::SmallVec::<[_; 4]>::new();
         while names.is_empty() || self.accept(",")? {
             self.check_room_for_locals(names.len() + 1)?;
-            names.push((self.name()?, Callee::default()));
+            names.push((self.name()?, Callee::default(), None));
         }
         let mut values = 0;
         while self.accept(if values == 0 { "=" } else { "," })? {
             let region = self.start_region();
-            let shape = self.expression()?;
+            let shape = self.passed_expression()?;
             if matches!(shape, Shape::Global(_) | Shape::Member(..)) {
                 // An alias such as `local max = math.max` is usually made for a loop.
                 self.end_region(region);
             }
-            if let Some((_, callee)) = names.get_mut(values) {
-                *callee = self.callee(shape);
+            if let Some((_, callee, input)) = names.get_mut(values) {
+                (*callee, *input) = (self.callee(shape), self.input_of(shape));
                 // The local that it copies may hold another function by the time this runs.
                 if callee.local.is_some() && callee.origin == Origin::SimpleBuiltin {
                     callee.origin = Origin::Builtin;
@@ -386,12 +418,17 @@ impl Parser<'_> {
             }
             values += 1;
         }
-        names.into_iter().try_for_each(|(name, callee)| self.declare(name, callee))
+        for (name, callee, input) in names {
+            self.declare(name, callee)?;
+            self.locals.last_mut().expect("it was just declared").input = input;
+        }
+        Ok(())
     }
 
     fn named_function(&mut self, line: u32) -> Parsed {
         let root = self.variable()?;
         self.note_assignment(root);
+        self.note_input_use(root, Uses::OTHER);
         while self.accept(".")? {
             self.name()?;
         }
@@ -424,7 +461,9 @@ impl Parser<'_> {
     fn note_assignment(&mut self, target: Shape<'_>) {
         match target {
             Shape::Global(_) | Shape::Member(..) => self.findings.needs_guards = true,
+            Shape::Item(item) => self.inputs.note(item.whole_list(), Uses::OTHER),
             Shape::Local(index) => {
+                self.has_changing_alias |= self.locals[index].callee.uses.is_some();
                 self.locals[index].callee.origin = Origin::Unknown;
                 self.locals[index].edits_if_constant.clear();
             }
