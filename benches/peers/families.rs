@@ -73,6 +73,31 @@ const FAMILIES: &[(&str, &str, &[&str])] = &[
         ],
     ),
     (
+        "geo",
+        "GEOADD g 13.<1000><1000> 52.<1000><1000> place:<i>",
+        &[
+            "GEOADD g 13.<1000><1000> 52.<1000><1000> place:<N>",
+            "GEOPOS g place:<N>",
+            "GEODIST g place:<N> place:<N> km",
+            "GEOHASH g place:<N>",
+            "GEOSEARCH g FROMMEMBER place:<N> BYRADIUS 300 m ASC COUNT 10 WITHDIST",
+            "GEORADIUS g 13.<1000> 52.<1000> 200 m WITHCOORD",
+            "GEORADIUSBYMEMBER g place:<N> 100 km COUNT 10 ANY",
+            "GEOSEARCHSTORE near g FROMMEMBER place:<N> BYBOX 400 400 m",
+        ],
+    ),
+    (
+        "HyperLogLog",
+        "PFADD seen visitor:<i>",
+        &[
+            "PFADD seen visitor:<N>",
+            "PFCOUNT seen",
+            "PFADD few visitor:<10>; PFCOUNT seen few",
+            "PFMERGE all seen",
+            "PFADD new <20 times: <1000000>>; PFCOUNT new; DEL new",
+        ],
+    ),
+    (
         "stream",
         "XADD x 1-<i> event paid amount <i>",
         &[

@@ -11,8 +11,12 @@ pub enum Access {
     Inspect,
     /// Reveals or copies the value.
     Read,
+    /// Reveals the value, and may change how it is stored but not what it means.
+    ReadAndCache,
     /// Adds to the value, and changes nothing that was there.
     Insert,
+    /// Adds to the value, and needs the right to read it.
+    ReadInsert,
     /// Changes the value or its expiry time.
     Update,
     /// Removes part of the value.
@@ -37,7 +41,9 @@ impl Access {
         match self {
             Self::Inspect => &["RO"],
             Self::Read => &["RO", "access"],
+            Self::ReadAndCache => &["RW", "access"],
             Self::Insert => &["RW", "insert"],
+            Self::ReadInsert => &["RW", "access", "insert"],
             Self::Update => &["RW", "update"],
             Self::Delete => &["RW", "delete"],
             Self::UpdateDelete => &["RW", "update", "delete"],
@@ -170,6 +176,11 @@ pub enum Search {
     Counted {
         count_at: usize,
         step: usize,
+    },
+    /// The argument after `keyword`, which stands at `from` or later.
+    After {
+        keyword: &'static str,
+        from: usize,
     },
     /// The first half of the arguments after `keyword`, which stands at `from` or later.
     HalfAfter {

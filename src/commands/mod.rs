@@ -12,7 +12,9 @@ mod error;
 mod expiry;
 pub mod flags;
 mod float;
+mod geo;
 mod hashes;
+mod hyperloglog;
 mod increx;
 mod key_specs;
 mod keys;
@@ -47,6 +49,7 @@ pub const FAMILIES: &[(&str, &[DataCommand])] = &[
     ("string", lcs::COMMANDS),
     ("bitmap", bits::COMMANDS),
     ("bitmap", bitfield::COMMANDS),
+    ("hyperloglog", hyperloglog::COMMANDS),
     ("generic", keys::COMMANDS),
     ("generic", expiry::COMMANDS),
     ("generic", sort::COMMANDS),
@@ -57,6 +60,8 @@ pub const FAMILIES: &[(&str, &[DataCommand])] = &[
     ("sorted-set", sorted_sets::ranges::COMMANDS),
     ("sorted-set", sorted_sets::pops::COMMANDS),
     ("sorted-set", sorted_sets::combine::COMMANDS),
+    ("geo", geo::members::COMMANDS),
+    ("geo", geo::search::COMMANDS),
     ("stream", streams::add::COMMANDS),
     ("stream", streams::delete::COMMANDS),
     ("stream", streams::read::COMMANDS),

@@ -45,7 +45,6 @@ pub const FOREIGN: &[Setting] = &[
     hint("zset-max-listpack-value zset-max-ziplist-value", "64", size),
     hint("stream-node-max-bytes", "4096", size),
     hint("stream-node-max-entries", "100", int),
-    hint("hll-sparse-max-bytes", "3000", size),
     hint("array-slice-size", "4096", int),
     hint("array-sparse-kmax", "10", int),
     hint("array-sparse-kmin", "5", int),

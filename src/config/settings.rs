@@ -114,6 +114,7 @@ const HONOURED: &[Setting] = &[
     setting!("set-max-intset-entries", set_max_intset_entries, Int(0, i64::MAX), Always),
     setting!("set-max-listpack-entries", set_max_listpack_entries, Int(0, i64::MAX), Always),
     setting!("set-max-listpack-value", set_max_listpack_value, ANY_SIZE, Always),
+    setting!("hll-sparse-max-bytes", hll_sparse_max_bytes, ANY_SIZE, Always),
 
     setting!("daemonize", daemonize, YesNo, AtStart),
     setting!("supervised", supervised, SUPERVISED, AtStart),

@@ -6,8 +6,7 @@ use crate::commands::{Args, CommandError};
 const MISSING: &[(&str, &str)] = &[
     ("client tracking", "client|tracking client|trackinginfo client|caching client|getredir"),
     ("hash-field expiry", "hexpire* hpexpire* httl hpttl hpersist"),
-    ("geo indexes", "geoadd geodist geohash geopos georadius* geosearch*"),
-    ("HyperLogLog", "pfadd pfcount pfmerge pfdebug pfselftest"),
+    ("PFSELFTEST", "pfselftest"),
     ("modules", "module|* json.* ft.* ts.* bf.* cf.* cms.* topk.* tdigest.*"),
     (
         "arrays",

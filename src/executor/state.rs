@@ -91,6 +91,7 @@ impl State {
     /// Makes new settings take effect.
     pub fn set_config(&mut self, config: Config) {
         self.data.tx.max_string_len = config.proto_max_bulk_len;
+        self.data.tx.hll_sparse_max_bytes = config.hll_sparse_max_bytes;
         self.data.tx.set_pack_limits(PackLimits {
             hash_fields: config.hash_max_listpack_entries,
             hash_string_len: config.hash_max_listpack_value,

@@ -13,6 +13,7 @@ mod journal;
 mod keyed;
 pub mod list;
 mod observed;
+mod own_effects;
 mod pack_limits;
 pub mod packed;
 mod pieces;

@@ -42,6 +42,8 @@ pub struct Tx {
     pub frees_at_once: bool,
     /// The longest string that a command may build.
     pub max_string_len: usize,
+    /// The size past which a HyperLogLog turns dense.
+    pub hll_sparse_max_bytes: usize,
     pub(super) dbs: Vec<Db>,
     pub(super) selected: usize,
     pub(super) journal: Journal,
@@ -65,6 +67,7 @@ impl Tx {
             counters: Counters::default(),
             frees_at_once: false,
             max_string_len: 512 << 20,
+            hll_sparse_max_bytes: 3000,
             dbs: std::iter::repeat_with(Db::default).take(databases).collect(),
             selected: 0,
             journal: Journal::default(),

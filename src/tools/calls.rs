@@ -11,8 +11,7 @@ pub const HARMLESS: [&str; 3] = ["time", "ping", "echo"];
 /// A channel is treated like a key: it must be under the run's prefix.
 pub const PUBLISHING: [&str; 2] = ["publish", "spublish"];
 /// These reach beyond the keys they name: to patterns, other databases or other servers.
-const FAR_REACHING: [&str; 7] =
-    ["sort", "sort_ro", "copy", "move", "migrate", "georadius", "georadiusbymember"];
+const FAR_REACHING: [&str; 5] = ["sort", "sort_ro", "copy", "move", "migrate"];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Effect {

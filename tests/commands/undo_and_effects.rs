@@ -194,4 +194,6 @@ families! {
     sets: ["set"],
     sorted_sets: ["sorted-set"],
     streams: ["stream"],
+    hyperloglogs: ["hyperloglog"],
+    geo_indexes: ["geo"],
 }

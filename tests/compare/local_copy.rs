@@ -32,7 +32,7 @@ const SCRIPT: &str = "
 /// `K` is a key, `M` a member, `N` a small number, `I` an index, `B` a score bound, `T` a lifetime
 /// and `D` a stream id. The first command fills a key.
 #[rustfmt::skip]
-const FAMILIES: [&[&str]; 6] = [
+const FAMILIES: [&[&str]; 8] = [
     &["SET K N", "GET K", "INCR K", "DECRBY K N", "INCRBYFLOAT K 0.5", "APPEND K N", "STRLEN K", "GETSET K M",
       "GETDEL K", "SET K N GET", "SET K N KEEPTTL", "SET K N EX T", "SETEX K T N", "MGET K K", "MSET K N K N",
       "MSETNX K N K N", "SETBIT K N 1", "SETBIT K N 0", "GETBIT K N", "BITCOUNT K", "GETEX K PERSIST",
@@ -51,6 +51,10 @@ const FAMILIES: [&[&str]; 6] = [
       "ZREMRANGEBYSCORE K -inf B", "ZREMRANGEBYRANK K I I", "ZUNIONSTORE K 2 K K", "ZRANGE K I I REV"],
     &["XADD K D f M", "XADD K 500-* f M", "XADD K MAXLEN N 500-* f M", "XADD K NOMKSTREAM D f M", "XLEN K",
       "XRANGE K - +", "XREVRANGE K + - COUNT 1", "XTRIM K MAXLEN N", "XDEL K D"],
+    &["PFADD K M", "PFADD K M M", "PFADD K", "PFCOUNT K K", "PFMERGE K K", "PFMERGE K K K"],
+    &["GEOADD K N I M", "GEOADD K NX N I M N I M", "GEOADD K XX CH N I M", "GEOPOS K M M", "GEODIST K M M", "GEOHASH K M",
+      "ZREM K M", "ZCARD K", "GEOSEARCH K FROMMEMBER M BYRADIUS 300 km ASC", "GEORADIUS K N I 300 km COUNT 2",
+      "GEOSEARCHSTORE K K FROMLONLAT N I BYBOX 500 500 km", "GEORADIUS K N I 300 km STORE K"],
 ];
 #[rustfmt::skip]
 const ANY_TYPE: &[&str] = &[
@@ -64,6 +68,7 @@ pub fn check_all(address: SocketAddr) {
     let [mut script, mut watch] = Side::both(address, &scripts);
     random_scripts_agree(&mut script, &mut watch);
     what_chance_decided_locally_is_what_happens(&mut watch);
+    counting_a_hyperloglog_does_not_trip_the_watch(&mut watch);
     large_keys_are_not_fetched_whole(&mut script, &mut watch);
     a_long_loop_stops_fetching(&mut script, &mut watch);
     common_idioms_agree(address);
@@ -185,6 +190,12 @@ fn what_chance_decided_locally_is_what_happens(watch: &mut Side) {
     assert!(replies.ends_with(&entries), "{replies} then {entries}");
 }
 
+fn counting_a_hyperloglog_does_not_trip_the_watch(watch: &mut Side) {
+    watch.start_with(&["PFADD a x y"]);
+    assert_eq!(watch.run(&["PFCOUNT a", "PFADD a y z", "PFCOUNT a"]).unwrap(), "2 1 3");
+    assert_eq!(watch.run(&["PFCOUNT a"]).unwrap(), "3");
+}
+
 fn large_keys_are_not_fetched_whole(script: &mut Side, watch: &mut Side) {
     for (fill, commands) in [
         ("HSET a m# #", &["HINCRBY a m7 1", "; HSET a new 1", "HLEN a", "EXPIRE a 100000"][..]),
@@ -193,6 +204,7 @@ fn large_keys_are_not_fetched_whole(script: &mut Side, watch: &mut Side) {
         ("RPUSH a m#", &["LREM a -1 m7", "LLEN a"]),
         ("ZADD a # m#", &["; ZREMRANGEBYSCORE a 0 2", "ZCARD a", "; ZADD a 9 new", "ZRANGE a 0 0"]),
         ("ZADD a # m#", &["ZINCRBY a 200 m7", "ZREVRANK a m7", "ZCOUNT a 5 400", "ZPOPMAX a"]),
+        ("GEOADD a 1.# 2 m#", &["GEOADD a NX 3 4 m7 5 6 new", "GEODIST a m7 new", "GEOPOS a m8"]),
         ("APPEND a member#", &["SET a 1 NX", "APPEND a new", "STRLEN a"]),
         ("SETBIT a #00 1", &["SETBIT a 700 1", "SETBIT a 701 1", "GETBIT a 701"]),
         ("XADD a #-1 f #", &["XADD a 999-* f 1", "XLEN a"]),

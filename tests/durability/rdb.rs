@@ -387,8 +387,8 @@ fn a_newer_dump_must_agree_with_the_append_only_file() {
 #[test]
 fn append_only_files_that_cannot_be_replayed_whole_are_refused() {
     let (set, name) = (commands(&["SET k v"]), "appendonly.aof");
-    let unknown = commands(&["SET k v", "PFADD visitors a"]);
-    assert_refused(&[(name, &unknown)], &["at byte 27", "PFADD visitors", "BGREWRITEAOF"]);
+    let unknown = commands(&["SET k v", "ARSET visitors 0 a"]);
+    assert_refused(&[(name, &unknown)], &["at byte 27", "ARSET visitors", "BGREWRITEAOF"]);
     assert_refused(&[(name, &[&set[..], b"\0\0", &set].concat())], &["at byte 27", "damaged"]);
     let swallowing = [&b"*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$999\r\nv\r\n"[..], &set].concat();
     assert_refused(&[(name, &swallowing)], &["at byte 0", "cut short"]);

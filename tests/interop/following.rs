@@ -108,7 +108,7 @@ fn a_script_from_redis_6_that_could_take_another_course_stops_the_link() {
     theirs.run("DEBUG LUA-ALWAYS-REPLICATE-COMMANDS 0").assert_ok();
     for script in [
         "redis.call('RPUSH', 'out', unpack(redis.call('SMEMBERS', 'names')))",
-        "redis.pcall('PFADD', 'visitors', 'ann') redis.call('SET', 'out', 1)",
+        "redis.pcall('ARSET', 'visitors', 0, 'ann') redis.call('SET', 'out', 1)",
         "redis.pcall('ZREMRANGEBYLEX', 'mixed', '[b', '[d') redis.call('SET', 'out', 1)",
     ] {
         theirs.run("DEL out");

@@ -49,6 +49,8 @@ fn lost_updates_are_found_in_each_form() {
         "a EXISTS k; b EXISTS k; b SET k ann; a SET k bob",
         "a HGETALL k; b HINCRBY k n 1; a HSET k other 1 n 2",
         "a ZSCORE k m; b ZADD k 5 m; a ZADD k 4 m",
+        "a GEOPOS k m; b GEOADD k 1 2 m; a GEOADD k 3 4 m",
+        "c PFADD k x; a PFCOUNT k; b PFADD k m; a DEL k",
         "c RPUSH k 1; a LRANGE k 0 -1; b RPUSH k 2; a DEL k",
         "a SET k a NX PX 50; a GET k; wait 60; b SET k b NX PX 50; a DEL k",
         "a SET m a NX PX 50; a GET k; wait 60; b SET m b NX PX 50; b GET k; b SET k 1; a SET k 2",

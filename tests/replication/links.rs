@@ -401,14 +401,14 @@ fn a_unit_that_cannot_be_applied_stops_the_link_and_leaves_nothing() {
     wire.send_snapshot(&file_of(b""));
     wire.expect(&["REPLCONF ACK 100"]);
     let good = 100 + wire.send(&["SET a 1"]);
-    wire.send(&["MULTI", "INCR a", "PFADD visitors x", "EXEC", "SET later 1"]);
+    wire.send(&["MULTI", "INCR a", "ARSET visitors 0 x", "EXEC", "SET later 1"]);
     wait_for_field(&mut client, "master_link_stopped", "1");
     client.run("MGET a later").assert_is(r#"["1", nil]"#);
-    assert!(client.info("master_link_error").contains("PFADD visitors"));
+    assert!(client.info("master_link_error").contains("ARSET visitors"));
     assert_eq!(client.info("master_link_status"), "down");
     assert_eq!(client.info("slave_repl_offset"), good.to_string());
     assert_eq!(client.info("slave_priority"), "0");
-    wait_until("it is logged", || server.log().contains("PFADD visitors"));
+    wait_until("it is logged", || server.log().contains("ARSET visitors"));
     point_at(&mut client, listener.local_addr().unwrap());
     assert_eq!(Wire::accept(&listener).1, "PSYNC ? -1");
 }

@@ -297,14 +297,12 @@ fn a_command_that_is_missing_names_its_feature() {
         ("CLUSTER INFO", "cluster support disabled"),
         ("CLIENT TRACKING on", "client tracking"),
         ("HEXPIRE k 1 FIELDS 1 f", "hash-field expiry"),
-        ("geoadd k 0 0 m", "geo indexes"),
-        ("PFADD k m", "HyperLogLog"),
         ("MODULE LOAD x", "modules"),
         ("JSON.GET k", "modules"),
         ("ARSET k 0 v", "arrays"),
         ("VADD k", "vector sets"),
         ("DEBUG SLEEP 0", "DEBUG"),
-        ("EVAL \"redis.call('pfadd', 'k')\" 0", "HyperLogLog"),
+        ("EVAL \"redis.call('vadd', 'k')\" 0", "vector sets"),
     ] {
         client.run(line).assert_error_contains(feature);
     }

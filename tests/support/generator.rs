@@ -11,7 +11,8 @@ pub type Request = Vec<Vec<u8>>;
 /// Generated commands use this many databases.
 pub const DATABASES: usize = 3;
 
-const GROUPS: [&str; 6] = ["string", "hash", "list", "set", "sorted-set", "stream"];
+const GROUPS: [&str; 8] =
+    ["string", "hash", "list", "set", "sorted-set", "stream", "hyperloglog", "geo"];
 
 const MISTAKES: [&str; 14] = [
     "",
@@ -136,6 +137,14 @@ impl Generator {
             "score" => (f64::from(self.rng.i32(-4..12)) / 2.0).to_string(),
             "min" | "max" => self.pick(&["-inf", "+inf", "0", "(0", "1", "(2.5", "4", "(4", "-1"]),
             "min-lex" | "max-lex" => self.pick(&["-", "+", "[a", "(a", "[c", "(d", "[1", "["]),
+            // Most positions lie within a few hundred kilometres, across the antimeridian.
+            "longitude" => {
+                self.pick(&["179.5", "179.99", "-179.9", "-178.2", "178", "180", "-31.7"])
+            }
+            "latitude" => {
+                self.pick(&["64.1", "64.15", "65", "66.5", "63.02", "85.05112878", "-80.3"])
+            }
+            "radius" | "width" | "height" => self.pick(&["0", "60", "250", "900", "4e5", "3e7"]),
             "bit" => self.pick(&["0", "1"]),
             "encoding" => self.pick(&["u1", "i5", "u8", "i13", "u63", "i64"]),
             "timeout" => self.pick(&["0.001", "0.002"]),

@@ -32,9 +32,9 @@ impl Rights {
         match access {
             // Either right will do.
             Inspect => Self::empty(),
-            Read => Self::READ,
+            Read | ReadAndCache => Self::READ,
             Insert | Update | Delete | UpdateDelete | Create | Overwrite | Remove => Self::WRITE,
-            ReadUpdate | Take => Self::all(),
+            ReadInsert | ReadUpdate | Take => Self::all(),
         }
     }
 

@@ -15,7 +15,7 @@ use crate::resp::Reply;
 use crate::resp::number::{parse_double, spell_double};
 use crate::store::set::Set;
 use crate::store::sorted_set::SortedSet;
-use crate::store::{Collection, Spelled, Text, Tx, ValueRef, Variant, hash_bytes};
+use crate::store::{Collection, Effects, Spelled, Text, Tx, Value, ValueRef, Variant, hash_bytes};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
@@ -274,12 +274,17 @@ fn combine_and_store(
             return effects.command(&args);
         }
         // Valkey and Redis before 8.8 lack AGGREGATE COUNT, so the effects list the result.
-        effects.command(&[b"DEL", args[1]]);
-        for (member, score) in SortedSet::of(set.as_ref()).into_iter().flat_map(SortedSet::iter) {
-            effects.extend("ZADD", args[1], &[&spell_double(score), member]);
-        }
+        describe_members(args[1], set, effects);
     });
     Ok(())
+}
+
+/// The effects that make a sorted set the value of `key`, member by member.
+pub fn describe_members(key: &[u8], set: &Value, effects: &mut Effects) {
+    effects.command(&[b"DEL", key]);
+    for (member, score) in SortedSet::of(set.as_ref()).into_iter().flat_map(SortedSet::iter) {
+        effects.extend("ZADD", key, &[&spell_double(score), member]);
+    }
 }
 
 fn zintercard(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {

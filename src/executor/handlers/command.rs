@@ -173,7 +173,7 @@ fn write_key_spec(flags: &[&str], search: Search, reply: &mut Reply) {
         Search::Range { from: at, .. } | Search::Counted { count_at: at, .. } => {
             write_step("index", None, &[("index", at as i64)], reply);
         }
-        Search::HalfAfter { keyword, from } => {
+        Search::After { keyword, from } | Search::HalfAfter { keyword, from } => {
             write_step("keyword", Some(keyword), &[("startfrom", from as i64)], reply);
         }
         Search::Unknown => write_step("unknown", None, &[], reply),
@@ -185,6 +185,7 @@ fn write_key_spec(flags: &[&str], search: Search, reply: &mut Reply) {
         Search::Range { last, step, .. } => {
             write_step("range", None, &range(last as i64, step as i64, 0), reply)
         }
+        Search::After { .. } => write_step("range", None, &range(0, 1, 0), reply),
         Search::HalfAfter { .. } => write_step("range", None, &range(-1, 1, 2), reply),
         Search::Counted { step, .. } => {
             let counted = [("keynumidx", 0), ("firstkey", 1), ("keystep", step as i64)];

@@ -118,9 +118,10 @@ impl<'a> Command<'a> {
         let mut effect = match access {
             // XREADGROUP only reads the entries, but it moves its group on.
             Access::Read if self.is(Acl::STREAM | Acl::WRITE) => Effect::CheckedWrite,
-            Access::Read => Effect::Read,
+            Access::Read | Access::ReadAndCache => Effect::Read,
             Access::Inspect => Effect::Inspect,
-            Access::Insert | Access::Update | Access::ReadUpdate => Effect::Modify,
+            Access::Insert | Access::ReadInsert => Effect::Modify,
+            Access::Update | Access::ReadUpdate => Effect::Modify,
             Access::Delete | Access::UpdateDelete | Access::Take => Effect::CheckedWrite,
             Access::Create => Effect::Create,
             Access::Overwrite => Effect::Overwrite,
@@ -164,7 +165,7 @@ impl<'a> Command<'a> {
             "hset" | "hmset" => effect = Effect::Overwrite,
             "hsetnx" => effect = Effect::Create,
             "ltrim" => effect = Effect::Modify,
-            "zadd" => {
+            "zadd" | "geoadd" => {
                 let options = Args(&self.args.0[..self.first_score()]);
                 let has = |word| (2..options.len()).any(|at| options.is(at, word));
                 effect = match () {
@@ -183,11 +184,14 @@ impl<'a> Command<'a> {
     fn parts(self) -> Option<(usize, usize, Option<isize>)> {
         Some(match self.spec.name {
             "hget" | "hmget" | "hexists" | "hstrlen" | "hdel" | "sismember" | "smismember"
-            | "sadd" | "srem" | "zmscore" | "zscore" | "zrem" => (2, 1, None),
+            | "sadd" | "srem" | "zmscore" | "zscore" | "zrem" | "geopos" | "geohash" => {
+                (2, 1, None)
+            }
             "hincrby" | "hincrbyfloat" => (2, 2, None),
             "hset" | "hmset" | "hsetnx" => (2, 2, Some(1)),
             "zincrby" => (3, 1, None),
             "zadd" => (self.first_score() + 1, 2, Some(-1)),
+            "geoadd" => (self.first_score() + 2, 3, None),
             _ => return None,
         })
     }

@@ -108,7 +108,7 @@ fn change_of_value(call: &Call, at: usize) -> Change {
     match call.lower_name() {
         "getset" | "getdel" => Change::Replaces,
         "hset" | "hmset" | "hdel" | "sadd" | "srem" | "zrem" | "setbit" => Change::SetsMembers,
-        "zadd" if !is(call, 2, &ZADD_OPTIONS) => Change::SetsMembers,
+        "zadd" | "geoadd" if !is(call, 2, &ZADD_OPTIONS) => Change::SetsMembers,
         "lmove" | "blmove" | "rpoplpush" | "brpoplpush" if at == 1 => Change::Receives,
         _ => Change::Edits,
     }
@@ -143,16 +143,17 @@ fn part_of_value(call: &Call, at: usize) -> Option<Need> {
         }
         "hget" | "hexists" | "hstrlen" | "hsetnx" | "hincrby" | "hincrbyfloat" | "sismember"
         | "zscore" | "zrank" | "zrevrank" => members(2, 1, 1),
-        "hmget" | "hdel" | "sadd" | "srem" | "smismember" | "zrem" | "zmscore" => {
-            members(2, 1, ALL)
-        }
+        "hmget" | "hdel" | "sadd" | "srem" | "smismember" | "zrem" | "zmscore" | "geopos"
+        | "geohash" => members(2, 1, ALL),
         "hset" | "hmset" => members(2, 2, ALL),
         // The destination's type is checked only if the source exists.
         "smove" => Need { existence: at == 0, ..members(3, 1, 1) },
         "zincrby" | "lrem" => members(3, 1, 1),
-        "zadd" => {
+        "geodist" => members(2, 1, 2),
+        name @ ("zadd" | "geoadd") => {
             let is_option = |&at: &usize| is(call, at, &ZADD_OPTIONS);
-            Some(members((2..).find(|at| !is_option(at))? + 1, 2, ALL))
+            let numbers = if name == "zadd" { 1 } else { 2 };
+            Some(members((2..).find(|at| !is_option(at))? + numbers, numbers + 1, ALL))
                 .filter(|need| !need.members.is_empty())?
         }
 
@@ -193,12 +194,16 @@ fn whole(kind: Option<Kind>) -> Need {
 fn kind_of(call: &Call) -> Option<Kind> {
     let takes_sets_too = ["zunion", "zinter", "zdiff"];
     match call.group {
-        "string" | "bitmap" => Some(Kind::String),
+        "string" | "bitmap" | "hyperloglog" => Some(Kind::String),
         "hash" => Some(Kind::Hash),
         "list" => Some(Kind::List),
         "set" => Some(Kind::Set),
         "stream" => Some(Kind::Stream),
         "sorted-set" if !takes_sets_too.iter().any(|name| call.lower_name().starts_with(name)) => {
+            Some(Kind::SortedSet)
+        }
+        // The key that GEORADIUS stores into may hold any type.
+        "geo" if call.keys.len() == 1 || call.lower_name() == "geosearchstore" => {
             Some(Kind::SortedSet)
         }
         _ => None,

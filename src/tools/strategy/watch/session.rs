@@ -51,7 +51,13 @@ impl Session {
             if watching {
                 server.send(&watch);
             }
-            calls.iter().for_each(|call| server.send(call.args));
+            for call in calls {
+                match (call.lower_name(), call.args) {
+                    // With one key it would store its count there, and so trip its own WATCH.
+                    ("pfcount", &[name, key]) => server.send(&[name, key, key]),
+                    _ => server.send(call.args),
+                }
+            }
             if with_time {
                 server.send(&["TIME"]);
             }
