@@ -45,8 +45,8 @@ fn xack(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 }
 
 fn xdelex(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    let (references, texts) = parse_options(args, 2)?;
     tx.edit(args[1], |stream: &mut StreamEdit<'_>| {
+        let (references, texts) = parse_options(args, 2)?;
         reply.array(texts.len());
         if stream.is_new() {
             texts.iter().for_each(|_| reply.int(NOT_FOUND));
