@@ -10,6 +10,11 @@ impl Info {
         &self.0
     }
 
+    /// Each field's name and value.
+    pub fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.0.lines().filter_map(|line| line.split_once(':'))
+    }
+
     pub fn start_section(&mut self, title: &str) {
         let gap = if self.0.is_empty() { "" } else { "\r\n" };
         self.0.extend([gap, "# ", title, "\r\n"]);
@@ -18,6 +23,10 @@ impl Info {
     pub fn field(&mut self, name: impl Display, value: impl Display) {
         let line = format!("{name}:{value}").replace(['\r', '\n'], " ");
         self.0.extend([&line, "\r\n"]);
+    }
+
+    pub fn decimal(&mut self, name: impl Display, value: f64) {
+        self.field(name, format_args!("{value:.2}"));
     }
 
     /// A number of bytes, and the same as `name_human`.

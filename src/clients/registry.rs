@@ -7,27 +7,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::client::{Client, Endpoints, Role};
+use super::traffic::Traffic;
 use super::users::Users;
 use crate::clock::Clock;
 use crate::commit::Watermark;
 use crate::store::Millis;
-
-#[derive(Default)]
-pub struct Traffic {
-    pub connections: AtomicU64,
-    pub rejected_connections: AtomicU64,
-    pub bytes_in: AtomicU64,
-    pub bytes_out: AtomicU64,
-}
-
-impl Traffic {
-    pub fn reset(&self) {
-        let Self { connections, rejected_connections, bytes_in, bytes_out } = self;
-        for count in [connections, rejected_connections, bytes_in, bytes_out] {
-            count.store(0, Relaxed);
-        }
-    }
-}
 
 pub struct Registry {
     pub traffic: Traffic,

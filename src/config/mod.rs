@@ -149,6 +149,8 @@ pub struct Config {
     /// Milliseconds; 0 for off.
     pub latency_monitor_threshold: u64,
     pub latency_tracking: bool,
+    /// 0 for none.
+    pub metrics_port: u16,
     pub latency_tracking_info_percentiles: Vec<f64>,
     /// Microseconds; -1 for never.
     pub slowlog_log_slower_than: i64,
@@ -308,6 +310,7 @@ impl Default for Config {
             syslog_socket: "/dev/log".into(),
             latency_monitor_threshold: 0,
             latency_tracking: true,
+            metrics_port: 0,
             latency_tracking_info_percentiles: vec![50.0, 99.0, 99.9],
             slowlog_log_slower_than: 10_000,
             slowlog_max_len: 128,

@@ -128,6 +128,7 @@ const HONOURED: &[Setting] = &[
     setting!("syslog-ident", syslog_ident, SyslogIdent, AtStart),
     setting!("syslog-facility", syslog_facility, SYSLOG_FACILITIES, AtStart),
     setting!("syslog-socket", syslog_socket, AnyPath, AtStart),
+    setting!("metrics-port", metrics_port, PORT, AtStart),
     setting!("latency-monitor-threshold", latency_monitor_threshold, Int(0, i64::MAX), Always),
     setting!("latency-tracking", latency_tracking, YesNo, Always),
     setting!("latency-tracking-info-percentiles", latency_tracking_info_percentiles, Percentiles, Always),

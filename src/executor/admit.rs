@@ -111,6 +111,12 @@ pub fn admit<H: Copy>(
     Ok((command, flags))
 }
 
+/// The check for a write that may grow memory, whoever sends it.
+pub fn admit_any_write(state: &mut State) -> CommandResult {
+    state.measure_memory();
+    check_server(WRITE | DENY_OOM, state.is_out_of_memory, state)
+}
+
 /// The check for a script that is about to run, now that its own flags are known.
 #[inline]
 pub fn admit_script(

@@ -18,7 +18,7 @@ pub enum Busy {
 }
 
 impl Busy {
-    pub(super) fn error(self) -> CommandError {
+    pub fn error(self) -> CommandError {
         CommandError::Fixed(match self {
             Self::Script => {
                 "BUSY Redis is busy running a script. You can only call SCRIPT KILL or SHUTDOWN NOSAVE."

@@ -9,13 +9,14 @@ const STEP: Nanos = 500_000;
 
 /// One step on the timer. True means that it ran out of time before the end of a round.
 pub fn step(executor: &mut Executor) -> bool {
-    let deadline = executor.state.timer.read() + STEP;
-    while executor.state.timer.latest() < deadline {
-        if !sweep(executor) {
-            return false;
-        }
+    let (started, mut goes_on) = (executor.state.timer.read(), true);
+    while goes_on && executor.state.timer.latest() < started + STEP {
+        goes_on = sweep(executor);
     }
-    true
+    let state = &mut executor.state;
+    state.stats.active_expiry.nanos += state.timer.read().saturating_sub(started);
+    state.stats.active_expiry.steps_cut_short += u64::from(goes_on);
+    goes_on
 }
 
 /// Makes a client's batch of writes do its share of the round that is under way, since many
@@ -47,11 +48,14 @@ pub fn make_room(executor: &mut Executor) {
 
 /// Removes some expired keys, as a unit. False means that the round is over or the unit has failed.
 fn sweep(executor: &mut Executor) -> bool {
+    let expired_before = executor.state.data.tx.counters.expired;
     let ((mut unit, reply), mut goes_on) = (executor.own_unit(Origin::Maintenance), false);
     let ran = unit.run(reply, |unit, _| {
         goes_on = unit.state.data.tx.sweep_expired().is_some();
         Ok(())
     });
+    let state = &mut executor.state;
+    state.stats.active_expiry.removed_keys += state.data.tx.counters.expired - expired_before;
     after_unit(executor);
     ran.is_ok() && goes_on
 }

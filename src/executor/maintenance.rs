@@ -27,7 +27,7 @@ impl Executor {
     /// Expiry, timeouts and garbage.
     pub fn run_periodic_work(&mut self) -> Duration {
         let state = &mut self.state;
-        state.stats.sample(state.timer.read());
+        state.stats.sample(state.timer.read(), &state.shared.clients.traffic);
         state.stats.gauges.lua_heap = self.vm.heap_bytes();
         note_slow_sync(state);
         state.replication.tend(&state.config);

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use crate::clients::Conflicts;
+use super::gauges::Gauges;
+use crate::clients::{Conflicts, Traffic};
 use crate::clock::Nanos;
 use crate::config::Config;
 use crate::histogram::Histogram;
@@ -44,21 +45,12 @@ pub struct TransactionStats {
     pub turn_wait_time: Duration,
 }
 
-/// Figures that are sampled, so that requests do not pay for them.
 #[derive(Default)]
-pub struct Gauges {
-    pub peak_memory: usize,
-    /// For INFO within a script, which cannot ask the VM.
-    pub lua_heap: usize,
-    pub calls_per_second: u64,
-    /// The clock and the count of calls when that rate was last worked out.
-    last_sample: (u64, u64),
-}
-
-impl Gauges {
-    pub fn note_memory(&mut self) {
-        self.peak_memory = self.peak_memory.max(crate::memory::used());
-    }
+pub struct ActiveExpiryStats {
+    pub removed_keys: u64,
+    /// The time of the timer's steps, and how many of them left work undone.
+    pub nanos: Nanos,
+    pub steps_cut_short: u64,
 }
 
 pub struct Stats {
@@ -70,6 +62,7 @@ pub struct Stats {
     pub is_next_error_counted: bool,
     pub transactions: TransactionStats,
     pub conflicts: Conflicts,
+    pub active_expiry: ActiveExpiryStats,
     pub gauges: Gauges,
 }
 
@@ -82,6 +75,7 @@ impl Stats {
             is_next_error_counted: false,
             transactions: TransactionStats::default(),
             conflicts: Conflicts::default(),
+            active_expiry: ActiveExpiryStats::default(),
             gauges: Gauges::default(),
         }
     }
@@ -90,15 +84,8 @@ impl Stats {
         self.commands.iter().map(|command| command.calls).sum()
     }
 
-    /// Updates the gauges. `clock` is in nanoseconds.
-    pub fn sample(&mut self, clock: u64) {
-        self.gauges.note_memory();
-        let (then, calls_then) = self.gauges.last_sample;
-        if let millis @ 1000.. = clock.abs_diff(then) / 1_000_000 {
-            let calls = self.total_calls();
-            self.gauges.calls_per_second = (calls - calls_then) * 1000 / millis;
-            self.gauges.last_sample = (clock, calls);
-        }
+    pub fn sample(&mut self, now: Nanos, traffic: &Traffic) {
+        self.gauges.sample(now, self.total_calls(), traffic);
     }
 
     #[cold]

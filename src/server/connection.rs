@@ -167,7 +167,7 @@ impl Connection {
         {
             let_ready_tasks_run().await;
         }
-        shared.clients.traffic.bytes_out.fetch_add(replies.output.size() as u64, Relaxed);
+        shared.clients.traffic.note_write(replies.output.size(), self.backlog.len());
         self.backlog.send(&self.transport, replies)?;
         if self.backlog.is_empty() && !self.has_requests {
             self.allowance = Allowance::Usual;
@@ -203,12 +203,8 @@ impl Connection {
         if self.can_read() {
             match self.transport.poll_read(context, &mut self.input)? {
                 Poll::Ready(received) => {
-                    self.hub
-                        .shared
-                        .clients
-                        .traffic
-                        .bytes_in
-                        .fetch_add(received.count as u64, Relaxed);
+                    let traffic = &self.hub.shared.clients.traffic;
+                    traffic.note_read(received.count, self.input.unread().len());
                     (self.input_ended, self.has_more_to_read) =
                         (received.count == 0, received.is_full);
                     self.has_requests |= received.count > 0;
@@ -244,6 +240,7 @@ impl Connection {
         let limit = self.hub.shared.config.read().client_query_buffer_limit;
         let Some(raised) = self.allowance().raised(limit) else {
             tracing::warn!(client, "Closing a client that does not read its replies");
+            self.hub.shared.clients.traffic.closed_for_output.fetch_add(1, Relaxed);
             return Err(io::ErrorKind::TimedOut.into());
         };
         self.allowance = raised;

@@ -196,11 +196,12 @@ fn let_in(
 }
 
 /// Raises the limit on open files as far as it goes, and lowers `maxclients` if that is too few.
-pub fn fit_file_limit(config: &mut Config) {
+pub fn fit_file_limit(other_files: usize, config: &mut Config) {
     const OWN_FILES: u64 = 32;
     let most = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
     let room = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).saturating_sub(OWN_FILES);
+    let room = room.saturating_sub(other_files as u64);
     if room < config.maxclients as u64 {
         tracing::warn!(
             "The limit on open files lowers maxclients to {room}; raise it with ulimit -n"

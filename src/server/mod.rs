@@ -10,6 +10,7 @@ mod hub;
 mod links;
 mod listener;
 mod maintenance;
+mod metrics;
 mod signals;
 mod stopping;
 mod transport;
@@ -31,6 +32,7 @@ use crate::store::Millis;
 use group::GroupThreads;
 use hub::Hub;
 use listener::Listener;
+use metrics::MetricsPort;
 use signals::Signals;
 
 /// Scripts run on the I/O threads, and Lua's C functions can nest deeply.
@@ -56,6 +58,7 @@ pub struct Server {
     hub: Arc<Hub>,
     group: Option<GroupThreads>,
     address: Option<SocketAddr>,
+    _metrics: Option<MetricsPort>,
 }
 
 impl Server {
@@ -85,7 +88,7 @@ impl Server {
         disk: Arc<dyn Disk>,
         clock: Clock,
     ) -> Result<Self, ServerError> {
-        listener::fit_file_limit(&mut config);
+        listener::fit_file_limit(metrics::max_files(&config), &mut config);
         let listeners = Listener::bind_all(&mut config)?;
         let group = group::prepare(&config)?;
         let runtime = Builder::new_multi_thread()
@@ -104,7 +107,9 @@ impl Server {
             let loaded = executor.preload_script(&script.name, &script.source);
             loaded.map_err(|error| RecipeError::Invalid(error.in_file(script.path.display())))?;
         }
+        let (_metrics, mut sampler) = metrics::start(executor.shared())?.unzip();
         executor.open_data(disk).map_err(ServerError::Data)?;
+        sampler.iter_mut().for_each(|sampler| _ = sampler.sample(&mut executor));
         let hub = Arc::new(Hub::new(executor));
         let address = listeners.iter().find_map(Listener::address);
         let (mut tasks, threads) = (JoinSet::new(), runtime.handle());
@@ -117,13 +122,16 @@ impl Server {
         );
         tasks.spawn_on(links::follow_primaries(hub.clone()), threads);
         tasks.spawn_on(maintenance::tend_role(hub.clone()), threads);
+        if let Some(sampler) = sampler {
+            tasks.spawn_on(sampler.run(hub.clone()), threads);
+        }
         let group =
             group.map(|group| group.start(&hub)).transpose().map_err(ServerError::Threads)?;
         for listener in listeners {
             tracing::info!("Ready to accept connections on {}", listener.name());
             tasks.spawn_on(listener.accept_all(hub.clone()), threads);
         }
-        Ok(Self { runtime: Some(runtime), tasks, hub, group, address })
+        Ok(Self { runtime: Some(runtime), tasks, hub, group, address, _metrics })
     }
 
     /// The first TCP address that it listens on.

@@ -1,14 +1,14 @@
 //! Real Redis and Valkey, from the folder that benches/install-peers.sh prints.
 #![allow(dead_code, reason = "each group of tests uses its own part")]
 
-use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::net::{SocketAddr, TcpStream};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 use tempfile::TempDir;
 use tidelock::resp::Frame;
 
+pub use crate::support::free_address;
 use crate::support::{Client, wait_until};
 
 /// `program("redis", "redis-cli")`
@@ -16,15 +16,6 @@ pub fn program(peer: &str, name: &str) -> PathBuf {
     let peers = std::env::var_os("TIDELOCK_PEERS")
         .expect("TIDELOCK_PEERS is set; use tests/interop/run.sh");
     Path::new(&peers).join(peer).join("bin").join(name)
-}
-
-/// A loopback address that nothing listens on just now.
-pub fn free_address() -> SocketAddr {
-    // Below the ports that the kernel hands out, so that no connection takes it before its server does.
-    static TAKEN: AtomicU32 = AtomicU32::new(0);
-    let next = || 10_000 + (std::process::id() % 200 * 100 + TAKEN.fetch_add(1, Relaxed)) % 20_000;
-    let bind = |port| TcpListener::bind(("127.0.0.1", port as u16)).ok();
-    std::iter::repeat_with(next).take(20_000).find_map(bind).unwrap().local_addr().unwrap()
 }
 
 /// Dropping it kills it.

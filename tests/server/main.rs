@@ -8,6 +8,7 @@ mod connections;
 mod heavy_use;
 mod latency;
 mod logging;
+mod metrics;
 mod operator;
 mod refused_units;
 mod transactions;

@@ -7,9 +7,12 @@ pub mod disk;
 pub mod dump;
 pub mod folder;
 pub mod generator;
+pub mod metrics;
 pub mod replication;
 mod server;
 
+use std::net::{SocketAddr, TcpListener};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Expect, show};
@@ -22,6 +25,15 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 /// A number from the environment, for choosing another or a longer random run.
 pub fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().expect("a whole number"))
+}
+
+/// A loopback address that nothing listens on just now.
+pub fn free_address() -> SocketAddr {
+    // Below the ports that the kernel hands out, so that no connection takes it before its server does.
+    static TAKEN: AtomicU32 = AtomicU32::new(0);
+    let next = || 10_000 + (std::process::id() % 200 * 100 + TAKEN.fetch_add(1, Relaxed)) % 20_000;
+    let bind = |port| TcpListener::bind(("127.0.0.1", port as u16)).ok();
+    std::iter::repeat_with(next).take(20_000).find_map(bind).unwrap().local_addr().unwrap()
 }
 
 /// Asks until `is_done` says yes.

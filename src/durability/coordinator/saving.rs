@@ -110,6 +110,7 @@ impl Durability {
 
     pub fn info(&self, data: &Dataset, info: &mut Info) {
         report::info(&self.log, &self.schedule, data.committed_changes(), info);
+        self.history.iter().for_each(|history| history.info(info));
     }
 
     fn wants_snapshot(&self, data: &Dataset, config: &Config) -> bool {

@@ -27,7 +27,8 @@ use super::manifest::Manifest;
 use super::{Disk, Folder};
 use crate::clock::Clock;
 use crate::config::Config;
-use prune::Limits;
+use crate::info::Info;
+use prune::{Figures, Limits};
 use segment::{HISTORY_FOLDER, LOG_END_NAME, Segment};
 
 /// How often the disk's free space and the settings are looked at.
@@ -40,6 +41,7 @@ pub struct History {
     /// The data folder.
     dir: PathBuf,
     limits: Mutex<Limits>,
+    figures: Mutex<Figures>,
     /// Held while segments change. True while this server has the folder locked for writing.
     owns_folder: Mutex<bool>,
     clock: Clock,
@@ -51,6 +53,7 @@ impl History {
         let history = Arc::new(Self {
             dir: folder.path.clone(),
             limits: Mutex::new(Limits::of(config)),
+            figures: Mutex::default(),
             owns_folder: Mutex::new(false),
             clock: clock.clone(),
         });
@@ -126,7 +129,9 @@ impl History {
     fn prune(&self) {
         let owns_folder = self.owns_folder.lock();
         let limits = *self.limits.lock();
-        if *owns_folder && let Err(error) = prune::prune(&self.dir, limits, self.clock.now_millis())
+        if *owns_folder
+            && let Err(error) =
+                prune::prune(&self.dir, limits, self.clock.now_millis(), &self.figures)
         {
             tracing::warn!("Cannot prune the history: {error}");
         }
@@ -135,7 +140,16 @@ impl History {
     /// False means that there was nothing to free.
     fn free_oldest(&self) -> bool {
         let owns_folder = self.owns_folder.lock();
-        *owns_folder && prune::free_oldest(&self.dir)
+        let has_freed = *owns_folder && prune::free_oldest(&self.dir);
+        self.figures.lock().early_removals += u64::from(has_freed);
+        has_freed
+    }
+
+    pub(super) fn info(&self, info: &mut Info) {
+        let figures = *self.figures.lock();
+        info.field("history_size", figures.size);
+        info.field("history_segments", figures.segments);
+        info.field("history_early_removals", figures.early_removals);
     }
 }
 

@@ -8,6 +8,8 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use parking_lot::Mutex;
+
 use super::segment::{self, Segment, SegmentFolder, at};
 use crate::config::Config;
 
@@ -59,7 +61,16 @@ impl Group {
     }
 }
 
-pub fn prune(dir: &Path, limits: Limits, now_ms: i64) -> io::Result<()> {
+/// What INFO says of the history, as of its latest pruning.
+#[derive(Clone, Copy, Default)]
+pub struct Figures {
+    pub size: u64,
+    pub segments: usize,
+    /// How many groups were removed before their time.
+    pub early_removals: u64,
+}
+
+pub fn prune(dir: &Path, limits: Limits, now_ms: i64, figures: &Mutex<Figures>) -> io::Result<()> {
     segment::remove_draft(dir);
     let groups = groups(dir, |group, next| group.has_room_for(next, limits))?;
     let mut size: u64 = groups.iter().map(|group| group.size).sum();
@@ -76,10 +87,13 @@ pub fn prune(dir: &Path, limits: Limits, now_ms: i64) -> io::Result<()> {
                 break;
             };
             tracing::info!("Removing the oldest {} bytes of the history: {reason}", group.size);
+            figures.lock().early_removals += 1;
         }
         group.remove()?;
         (size, count) = (size - group.size, count - group.folders.len());
     }
+    let mut figures = figures.lock();
+    (figures.size, figures.segments) = (size, count);
     Ok(())
 }
 

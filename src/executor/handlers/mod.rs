@@ -8,7 +8,7 @@ pub mod config;
 mod connection;
 mod failover;
 pub mod functions;
-mod info;
+pub mod info;
 mod latency;
 mod payloads;
 mod pubsub;

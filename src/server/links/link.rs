@@ -2,7 +2,6 @@
 
 use std::future::poll_fn;
 use std::io;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -34,12 +33,12 @@ impl Link<'_> {
     pub async fn read(self, input: &mut Input) -> io::Result<usize> {
         input.trim();
         let count = self.transport.read(input).await?;
-        self.shared.clients.traffic.bytes_in.fetch_add(count as u64, Relaxed);
+        self.shared.clients.traffic.note_replication_read(count);
         Ok(count)
     }
 
     pub async fn write(self, bytes: &[u8]) -> io::Result<()> {
-        self.shared.clients.traffic.bytes_out.fetch_add(bytes.len() as u64, Relaxed);
+        self.shared.clients.traffic.note_replication_write(bytes.len());
         self.transport.write_all(bytes, patience(self.shared)).await
     }
 

@@ -13,6 +13,9 @@ pub fn clients(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     }
     info.field("connected_clients", connected);
     info.field("maxclients", state.config.maxclients);
+    let [input, output] = state.stats.gauges.largest_recent_buffers(&state.shared.clients.traffic);
+    info.field("client_recent_max_input_buffer", input);
+    info.field("client_recent_max_output_buffer", output);
     let blocked = state.clients.waits.all().filter(|waiter| waiter.awaited.is_blocking_command());
     info.field("blocked_clients", blocked.count());
     info.field("pubsub_clients", subscribed);

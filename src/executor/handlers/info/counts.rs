@@ -3,6 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::clients::SubscriptionKind::{Channel, Pattern, Shard};
+use crate::clock::NANOS_PER_MILLI;
+use crate::executor::state::State;
 use crate::executor::unit::Unit;
 use crate::info::Info;
 
@@ -12,11 +14,14 @@ pub fn stats(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
         [Channel, Pattern, Shard].map(|kind| state.clients.pubsub.names(kind).len());
     info.field("total_connections_received", traffic.connections.load(Relaxed));
     info.field("total_commands_processed", state.stats.total_calls());
-    info.field("instantaneous_ops_per_sec", state.stats.gauges.calls_per_second);
-    info.field("total_net_input_bytes", traffic.bytes_in.load(Relaxed));
-    info.field("total_net_output_bytes", traffic.bytes_out.load(Relaxed));
+    info.field("instantaneous_ops_per_sec", state.stats.gauges.calls.per_second as u64);
+    network(state, info);
     info.field("rejected_connections", traffic.rejected_connections.load(Relaxed));
     info.field("expired_keys", counters.expired);
+    let active = &state.stats.active_expiry;
+    info.field("expired_keys_active", active.removed_keys);
+    info.field("expired_time_cap_reached_count", active.steps_cut_short);
+    info.field("expire_cycle_cpu_milliseconds", active.nanos / NANOS_PER_MILLI);
     info.field("evicted_keys", 0);
     info.field("keyspace_hits", counters.hits.get());
     info.field("keyspace_misses", counters.misses.get());
@@ -28,10 +33,28 @@ pub fn stats(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     info.field("sync_partial_ok", state.replication.downstream.syncs.partial);
     info.field("sync_partial_err", state.replication.downstream.syncs.refused_partial);
     info.field("total_error_replies", state.stats.error_replies);
+    let slow = state.slowlog.totals;
+    info.field("slowlog_commands_count", slow.count);
+    info.decimal("slowlog_commands_time_ms_max", slow.longest as f64 / 1e6);
+    info.decimal("slowlog_commands_time_ms_sum", slow.total as f64 / 1e6);
     let denied = state.shared.clients.users.log.lock().counts;
     for (reason, count) in ["auth", "cmd", "key", "channel"].into_iter().zip(denied) {
         info.field(format_args!("acl_access_denied_{reason}"), count);
     }
+}
+
+fn network(state: &State, info: &mut Info) {
+    let traffic = &state.shared.clients.traffic;
+    let totals = ["input", "output", "repl_input", "repl_output"];
+    for (name, count) in totals.into_iter().zip(traffic.byte_counts()) {
+        info.field(format_args!("total_net_{name}_bytes"), count);
+    }
+    let rates = ["input", "output", "input_repl", "output_repl"];
+    for (name, rate) in rates.into_iter().zip(state.stats.gauges.bytes) {
+        info.decimal(format_args!("instantaneous_{name}_kbps"), rate.per_second / 1024.0);
+    }
+    info.field("total_reads_processed", traffic.reads.load(Relaxed));
+    info.field("total_writes_processed", traffic.writes.load(Relaxed));
 }
 
 pub fn transactions(Unit { state, .. }: &Unit<'_>, info: &mut Info) {

@@ -37,19 +37,28 @@ const SECTIONS: &[(&str, Section)] = &[
     ("Keyspace", memory::keyspace),
 ];
 
-const ONLY_ON_REQUEST: [&str; 2] = ["Commandstats", "Latencystats"];
-
 fn info(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let asks = |name: &str| (1..args.len()).any(|at| args.is(at, name));
     let (all, usual) = (asks("all") || asks("everything"), args.len() == 1 || asks("default"));
-    unit.state.stats.gauges.note_memory();
-    let mut info = Info::default();
-    for &(title, write_section) in SECTIONS {
-        if all || usual && !ONLY_ON_REQUEST.contains(&title) || asks(title) {
-            info.start_section(title);
-            write_section(unit, &mut info);
-        }
-    }
+    let info = sections(unit, |title| all || usual && is_default(title) || asks(title));
     reply.verbatim(b"txt", info.text().as_bytes());
     Ok(())
+}
+
+pub fn default_sections(unit: &mut Unit<'_>) -> Info {
+    sections(unit, is_default)
+}
+
+fn is_default(title: &str) -> bool {
+    !matches!(title, "Commandstats" | "Latencystats")
+}
+
+fn sections(unit: &mut Unit<'_>, is_wanted: impl Fn(&str) -> bool) -> Info {
+    unit.state.stats.gauges.note_memory(unit.state.timer.latest());
+    let mut info = Info::default();
+    for &(title, write_section) in SECTIONS.iter().filter(|(title, _)| is_wanted(title)) {
+        info.start_section(title);
+        write_section(unit, &mut info);
+    }
+    info
 }
