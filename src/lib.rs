@@ -25,6 +25,7 @@ pub mod script;
 pub mod server;
 pub mod store;
 mod task;
+pub mod tls;
 pub mod tools;
 
 pub use config::Config;

@@ -14,6 +14,7 @@ use super::common::{
     check_writable, duration, is_stdout, looks_like_url, unwritable, without_urls,
 };
 use super::recipes::print;
+use super::tls_flags::TlsFlags;
 use crate::tools::compare::{Plan, Report, Settings};
 use crate::tools::{Endpoint, Error, Scenario, Watchdog};
 
@@ -70,7 +71,7 @@ struct Arguments {
     /// Give a request up after this many retries [default: never]
     #[arg(long, value_name = "N")]
     max_retries: Option<u64>,
-    /// Use this server, as redis://[[user]:password@]host[:port][/db]; repeat to compare several
+    /// Use this server, as redis[s]://[[user]:password@]host[:port][/db]; repeat to compare several
     #[arg(long, value_name = "URL")]
     url: Vec<String>,
     /// Run the embedded server too, beside those of --url
@@ -91,6 +92,8 @@ struct Arguments {
     /// Seeds the scenarios' math.random
     #[arg(long, value_name = "N", default_value = "1")]
     seed: u32,
+    #[command(flatten)]
+    tls: TlsFlags,
 }
 
 /// `arguments` starts with the word `compare`.
@@ -127,7 +130,7 @@ impl Arguments {
             }
         }
         let servers = self.url.iter().zip(1..).map(|(url, number)| {
-            Endpoint::parse(url)
+            Endpoint::parse_with(url, &self.tls.options())
                 .map_err(|problem| format!("cannot use --url number {number}: {problem}"))
         });
         let plan = Plan {
@@ -146,6 +149,7 @@ impl Arguments {
             },
             timeout: self.timeout,
         };
+        self.tls.check_used(&plan.servers)?;
         let paths: Vec<_> = self.outputs().map(|(path, _)| path).collect();
         if distinct(&paths).len() < paths.len() {
             return Err("--json, --html and --svg each need a file of their own".to_owned());

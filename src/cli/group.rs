@@ -9,7 +9,8 @@ use std::time::{Duration, Instant};
 use clap::{Parser, ValueEnum};
 
 use super::recipes::print;
-use crate::tools::{Connection, Endpoint, layout};
+use super::tls_flags::TlsFlags;
+use crate::tools::{Connection, layout};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 
@@ -22,9 +23,11 @@ const PATIENCE: Duration = Duration::from_secs(10);
 struct Arguments {
     #[arg(value_enum, default_value_t = Action::Status)]
     action: Action,
-    /// The member to ask, as redis://[[user]:password@]host[:port]
+    /// The member to ask, as redis[s]://[[user]:password@]host[:port]
     #[arg(long, value_name = "URL", default_value = "redis://127.0.0.1:6379")]
     url: String,
+    #[command(flatten)]
+    tls: TlsFlags,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -47,8 +50,8 @@ pub fn run(arguments: Vec<OsString>) -> ExitCode {
     }
 }
 
-fn carry_out(Arguments { action, url }: Arguments) -> Result<bool, Box<dyn Error>> {
-    let member = Endpoint::parse(&url).map_err(|problem| format!("cannot use --url: {problem}"))?;
+fn carry_out(Arguments { action, url, tls }: Arguments) -> Result<bool, Box<dyn Error>> {
+    let member = tls.endpoint(&url)?;
     let call = |command: &[&str]| -> Result<String, Box<dyn Error>> {
         // A member closes its clients when its role changes, so each call has its own connection.
         let reply = Connection::open(&member, PATIENCE, None)?.call_ok(command)?;

@@ -13,6 +13,7 @@ mod restore;
 mod serve;
 mod service;
 mod times;
+mod tls_flags;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -80,6 +81,7 @@ Settings have redis-server's names and syntax, and a flag wins over the file. Th
   --port 6379                   The TCP port
   --bind 127.0.0.1 -::1         The addresses to listen on
   --requirepass PASSWORD        Needed before clients on other machines are served
+  --tls-port 6380               Serves TLS, with --tls-cert-file, --tls-key-file and --tls-ca-cert-file
   --dir tidelock-data           The data folder
   --appendonly no --save \"\"     Keeps everything in memory only
   --appendfsync always          When the log is synced: always, everysec or no

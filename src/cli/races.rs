@@ -15,11 +15,12 @@ use super::common::{
     stop_on_signals, unwritable,
 };
 use super::recipes::print;
+use super::tls_flags::TlsFlags;
 use crate::tools::layout::wrap;
 use crate::tools::races::listen::{self, Observation};
 use crate::tools::races::report::Report;
 use crate::tools::wording::counted;
-use crate::tools::{Endpoint, Error, Result, Watchdog};
+use crate::tools::{Error, Result, Watchdog};
 
 const COST: &str = "MONITOR costs the server time for every command: one that is working at its \
     limit can lose about half of its throughput until this ends. Nothing is written to it, and \
@@ -40,7 +41,7 @@ MONITOR slows a busy server down while this listens. See docs/races.md.";
 #[command(name = "tidelock races", bin_name = "tidelock races", after_help = AFTER_HELP, args_override_self = true)]
 #[command(group(ArgGroup::new("source").required(true).args(["url", "log"])))]
 struct Arguments {
-    /// Listen to this server, as redis://[[user]:password@]host[:port]
+    /// Listen to this server, as redis[s]://[[user]:password@]host[:port]
     #[arg(long, value_name = "URL")]
     url: Option<String>,
     /// Read what `redis-cli MONITOR` has written; with -, from stdin
@@ -58,6 +59,8 @@ struct Arguments {
     /// Report on the keys of BullMQ, Celery and RQ too
     #[arg(long)]
     queue_keys: bool,
+    #[command(flatten)]
+    tls: TlsFlags,
 }
 
 /// `arguments` starts with the word `races`.
@@ -101,8 +104,7 @@ impl Arguments {
     }
 
     fn listen(&self, url: &str, watchdog: &Arc<Watchdog>) -> Result<Observation> {
-        let endpoint = Endpoint::parse(url)
-            .map_err(|problem| Error::Local(format!("cannot use --url: {problem}")))?;
+        let endpoint = self.tls.endpoint(url).map_err(Error::Local)?;
         stop_on_signals(watchdog)?;
         let mut status = None;
         listen::listen(&endpoint, self.seconds, watchdog, |commands| {

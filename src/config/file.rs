@@ -58,6 +58,7 @@ impl Loader {
         let mut config = self.config;
         config.dir = absolute(config.dir);
         config.scripts = config.scripts.map(absolute);
+        config.tls.base.clone_from(&self.base);
         for path in
             [&mut config.logfile, &mut config.pidfile, &mut config.unixsocket, &mut config.aclfile]
         {

@@ -79,9 +79,10 @@ pub const FOREIGN: &[Setting] = &[
     hint("repl-diskless-load", "disabled", words),
     hint("repl-disable-tcp-nodelay", "no", yes_no),
     hint("repl-backlog-ttl", "3600", int),
+    hint("tls-dh-params-file", "", words),
+    hint("tls-cluster", "no", yes_no),
+    hint("max-new-tls-connections-per-cycle", "1", int),
     fixed("cluster-enabled", "no", "cluster mode"),
-    fixed("tls-port", "0", "TLS"),
-    fixed("tls-replication", "no", "TLS"),
     fixed("enable-debug-command", "no", "DEBUG"),
     fixed("enable-module-command", "no", "modules"),
     fixed("enable-protected-configs", "no", "moving its files while it runs"),
@@ -101,7 +102,6 @@ pub const FOREIGN: &[Setting] = &[
 /// By how a directive's name starts.
 const MISSING: &[(&str, &str)] = &[
     ("cluster-", "cluster mode"),
-    ("tls-", "TLS"),
     ("loadmodule", "modules"),
     ("sentinel", "running as a Sentinel"),
 ];

@@ -82,9 +82,14 @@ impl Config {
                     "a member of a group must sync every write",
                 ),
                 (
-                    self.port != 0 || self.unixsocket.is_none(),
+                    self.has_plain_port() || self.tls.replication,
                     "port",
-                    "a member of a group must listen on TCP",
+                    "a member of a group must listen on it, or on `tls-port` with `tls-replication`",
+                ),
+                (
+                    self.tls.port != 0 || !self.tls.replication,
+                    "tls-replication",
+                    "a member of a group needs `tls-port` too",
                 ),
                 (
                     self.etcd_password.is_empty() || !self.etcd_user.is_empty(),

@@ -10,6 +10,7 @@ mod monitoring;
 mod password;
 mod rewrite;
 mod settings;
+mod tls;
 mod user_lines;
 
 use std::collections::BTreeMap;
@@ -26,17 +27,19 @@ use foreign::why_unknown;
 pub use monitoring::{LogFormat, LogLevel, TimestampFormat};
 pub use password::PasswordHash;
 pub use settings::{Access, Meaning, Setting};
+pub use tls::{AuthClients, TlsSettings};
 pub use user_lines::{read_acl_file, write_acl_file};
 
 /// Sizes are in bytes. Each field is named after its directive.
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// 0 picks a free port, or with `unixsocket` means no TCP at all.
+    /// 0 picks a free port, or with `unixsocket` or `tls-port` means no plain TCP at all.
     pub port: u16,
     /// A leading `-` marks an address that may be unavailable.
     pub bind: Vec<String>,
     pub unixsocket: Option<PathBuf>,
     pub unixsocketperm: u32,
+    pub tls: TlsSettings,
     pub protected_mode: bool,
     pub requirepass: Option<PasswordHash>,
     /// The `user` lines. A running server drops them once it has its users, since they may hold passwords.
@@ -218,6 +221,7 @@ impl Default for Config {
             bind: vec!["127.0.0.1".into(), "-::1".into()],
             unixsocket: None,
             unixsocketperm: 0o700,
+            tls: TlsSettings::default(),
             protected_mode: true,
             requirepass: None,
             users: Vec::new(),

@@ -7,6 +7,7 @@ use super::format::*;
 use super::group::{GroupName, Urls};
 use super::monitoring::*;
 use super::password::HashedPassword;
+use super::tls::{AUTH_CLIENTS, NameList};
 use super::{AppendFsync, Config, Supervised};
 
 /// When a setting can be changed.
@@ -48,16 +49,16 @@ pub struct Setting {
 
 /// `setting!(names, field of Config, format, access)`
 macro_rules! setting {
-    ($names:literal, $field:ident, $format:expr, $access:ident) => {
+    ($names:literal, $($field:ident).+, $format:expr, $access:ident) => {
         Setting {
             names: $names,
             access: Access::$access,
-            many_words: takes_many_words(&$format, |config| &config.$field),
-            is_secret: is_secret(&$format, |config| &config.$field),
+            many_words: takes_many_words(&$format, |config| &config.$($field).+),
+            is_secret: is_secret(&$format, |config| &config.$($field).+),
             meaning: Meaning::Honoured {
-                get: |config| $format.show(&config.$field),
+                get: |config| $format.show(&config.$($field).+),
                 set: |config, text| {
-                    config.$field = $format.parse(text, &config.$field)?;
+                    config.$($field).+ = $format.parse(text, &config.$($field).+)?;
                     Ok(())
                 },
             },
@@ -108,6 +109,26 @@ const HONOURED: &[Setting] = &[
     setting!("proto-max-bulk-len", proto_max_bulk_len, Size(MB, 1024 * MB), Always),
     setting!("client-query-buffer-limit", client_query_buffer_limit, Size(MB, i64::MAX), Always),
     setting!("client-output-buffer-limit", client_output_buffer_limit, ClassLimits, Always),
+
+    setting!("tls-port", tls.port, PORT, AtStart),
+    setting!("tls-replication", tls.replication, YesNo, Always),
+    setting!("tls-cert-file", tls.cert_file, AnyPath, Always),
+    setting!("tls-key-file", tls.key_file, AnyPath, Always),
+    setting!("tls-key-file-pass", tls.key_file_pass, Secret, Always),
+    setting!("tls-client-cert-file", tls.client_cert_file, AnyPath, Always),
+    setting!("tls-client-key-file", tls.client_key_file, AnyPath, Always),
+    setting!("tls-client-key-file-pass", tls.client_key_file_pass, Secret, Always),
+    setting!("tls-ca-cert-file", tls.ca_cert_file, AnyPath, Always),
+    setting!("tls-ca-cert-dir", tls.ca_cert_dir, AnyPath, Always),
+    setting!("tls-auth-clients", tls.auth_clients, AUTH_CLIENTS, Always),
+    setting!("tls-auth-clients-user", tls.auth_clients_user, OneOf(&[("CN", true), ("off", false)]), Always),
+    setting!("tls-protocols", tls.protocols, NameList, Always),
+    setting!("tls-ciphers", tls.ciphers, NameList, Always),
+    setting!("tls-ciphersuites", tls.ciphersuites, NameList, Always),
+    setting!("tls-prefer-server-ciphers", tls.prefer_server_ciphers, YesNo, Always),
+    setting!("tls-session-caching", tls.session_caching, YesNo, Always),
+    setting!("tls-session-cache-size", tls.session_cache_size, COUNT, Always),
+    setting!("tls-session-cache-timeout", tls.session_cache_timeout, COUNT, Always),
 
     setting!("hash-max-listpack-entries hash-max-ziplist-entries", hash_max_listpack_entries, Int(0, i64::MAX), Always),
     setting!("hash-max-listpack-value hash-max-ziplist-value", hash_max_listpack_value, ANY_SIZE, Always),

@@ -46,6 +46,7 @@ mod waits;
 pub use busy::Busy;
 pub use engine::Executor;
 pub use links::FullSync;
+pub use permissions::log_in_by_certificate;
 pub use requests::execute_while_busy;
 pub use sample::{Sample, ShownScripts};
 pub use shared::Shared;

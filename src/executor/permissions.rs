@@ -76,6 +76,17 @@ pub fn record_failed_login(command: &[u8], user: &[u8], session: &Session, proto
     }
 }
 
+/// For `tls-auth-clients-user`. A client whose certificate names no enabled user stays as it was.
+pub fn log_in_by_certificate(session: &mut Session, common_name: &[u8]) {
+    match session.client.users.get(common_name).filter(|user| user.rules().is_enabled()) {
+        Some(user) => {
+            session.act_as(user);
+            session.is_authenticated = true;
+        }
+        None => record(Refusal::new(Reason::TlsCert, Context::TopLevel, b"", common_name), session),
+    }
+}
+
 fn record(refusal: Refusal, session: &Session) {
     let now = session.client.now();
     let client_info = session.client.describe(now);

@@ -12,6 +12,7 @@ use crate::clients::users::Users;
 use crate::clock::Clock;
 use crate::commit::Watermark;
 use crate::config::Config;
+use crate::tls::Tls;
 
 pub struct Shared {
     /// A copy of the executor's settings.
@@ -21,6 +22,7 @@ pub struct Shared {
     pub clients: Registry,
     pub scripts: ScriptControl,
     pub shutdown: ShutdownControl,
+    pub tls: Tls,
 }
 
 impl Shared {
@@ -31,6 +33,7 @@ impl Shared {
             clients: Registry::new(Arc::new(users), watermark.clone(), clock.clone()),
             scripts: ScriptControl::new(hand_off_sockets),
             shutdown: ShutdownControl::default(),
+            tls: Tls::default(),
             clock,
             watermark,
         }

@@ -28,9 +28,8 @@ impl Settings {
         if !config.replica_announce_ip.is_empty() {
             self.address.host.clone_from(&config.replica_announce_ip);
         }
-        let announced = Some(config.replica_announce_port).filter(|port| *port > 0);
         (self.address.port, self.address.sentinel_port) =
-            (announced.unwrap_or(config.port), config.sentinel_port);
+            (config.announced_port(), config.sentinel_port);
         (self.copies, self.timeout) = (config.group_copies, config.group_timeout);
         self.priority = config.replica_priority;
     }

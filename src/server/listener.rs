@@ -1,6 +1,7 @@
 //! Listening sockets, and who is let in.
 
 use std::fs::{self, Permissions};
+use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
 use std::io::{self, IoSlice};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
@@ -12,6 +13,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{SockAddr, Socket, TcpKeepalive, Type};
+use tokio::task::JoinSet;
 
 use super::connection::Connection;
 use super::error::ServerError;
@@ -19,6 +21,8 @@ use super::hub::Hub;
 use super::transport::Transport;
 use crate::clients::Session;
 use crate::config::Config;
+use crate::executor::log_in_by_certificate;
+use crate::tls::{HandshakeSlot, max_handshakes};
 
 const PROTECTED: &str = "-DENIED This server is in protected mode: it has no password, so it serves only its own machine. \
     Start it with --requirepass, or with --protected-mode no on a network that you trust.\r\n";
@@ -27,6 +31,7 @@ const FULL: &str = "-ERR max number of clients reached\r\n";
 pub struct Listener {
     socket: Socket,
     file: Option<SocketFile>,
+    pub is_tls: bool,
 }
 
 /// The file of a Unix socket, removed when the server stops.
@@ -39,34 +44,49 @@ impl Drop for SocketFile {
 }
 
 impl Listener {
-    /// Binds every configured address. Port 0 in `config` becomes the port that was picked.
+    /// Binds `port` and the Unix socket. Port 0 in `config` becomes the port that was picked.
     pub fn bind_all(config: &mut Config) -> Result<Vec<Self>, ServerError> {
         let mut listeners = Vec::new();
-        let wants_tcp = config.port != 0 || config.unixsocket.is_none();
-        for name in config.bind.iter().filter(|_| wants_tcp) {
-            let host = name.trim_start_matches('-');
-            match Self::bind_tcp(host, config.port, config.tcp_backlog) {
-                Ok(listener) => {
-                    config.port = listener.address().map_or(config.port, |address| address.port());
-                    listeners.push(listener);
-                }
-                Err(error) if host != name && error.kind() != io::ErrorKind::AddrInUse => {
-                    tracing::debug!("Not listening on the optional address {host}: {error}");
-                }
-                Err(source) => {
-                    return Err(ServerError::Listen {
-                        address: format!("{host}:{}", config.port),
-                        source,
-                    });
-                }
-            }
+        if config.has_plain_port() {
+            listeners = Self::bind_addresses(config, config.port)?;
+            config.port = listeners.iter().find_map(Self::address).map_or(0, |it| it.port());
         }
         if let Some(path) = &config.unixsocket {
             let failed =
                 |source| ServerError::Listen { address: path.display().to_string(), source };
             listeners.push(Self::bind_unix(path, config).map_err(failed)?);
         }
-        if listeners.is_empty() {
+        Ok(listeners)
+    }
+
+    /// Binds `tls-port`, if there is one.
+    pub fn bind_tls(config: &Config) -> Result<Vec<Self>, ServerError> {
+        if config.tls.port == 0 {
+            return Ok(Vec::new());
+        }
+        let listeners = Self::bind_addresses(config, config.tls.port)?;
+        Ok(listeners.into_iter().map(|listener| Self { is_tls: true, ..listener }).collect())
+    }
+
+    /// Binds one port on every `bind` address.
+    fn bind_addresses(config: &Config, mut port: u16) -> Result<Vec<Self>, ServerError> {
+        let mut listeners = Vec::new();
+        for name in &config.bind {
+            let host = name.trim_start_matches('-');
+            match Self::bind_tcp(host, port, config.tcp_backlog) {
+                Ok(listener) => {
+                    port = listener.address().map_or(port, |address| address.port());
+                    listeners.push(listener);
+                }
+                Err(error) if host != name && error.kind() != io::ErrorKind::AddrInUse => {
+                    tracing::debug!("Not listening on the optional address {host}: {error}");
+                }
+                Err(source) => {
+                    return Err(ServerError::Listen { address: format!("{host}:{port}"), source });
+                }
+            }
+        }
+        if listeners.is_empty() && config.unixsocket.is_none() {
             let source = io::ErrorKind::AddrNotAvailable.into();
             return Err(ServerError::Listen { address: config.bind.join(" "), source });
         }
@@ -88,7 +108,7 @@ impl Listener {
             socket.set_only_v6(true)?;
         }
         socket.bind(&address.into())?;
-        Self { socket, file: None }.listen(backlog)
+        Self { socket, file: None, is_tls: false }.listen(backlog)
     }
 
     fn bind_unix(path: &Path, config: &Config) -> io::Result<Self> {
@@ -103,7 +123,7 @@ impl Listener {
         if config.unixsocketperm != 0 {
             fs::set_permissions(path, Permissions::from_mode(config.unixsocketperm))?;
         }
-        Self { socket, file }.listen(config.tcp_backlog)
+        Self { socket, file, is_tls: false }.listen(config.tcp_backlog)
     }
 
     fn listen(self, backlog: i32) -> io::Result<Self> {
@@ -133,49 +153,41 @@ impl Listener {
             Ok(socket) => socket,
             Err(error) => return tracing::error!("Cannot accept connections on {name}: {error}"),
         };
-        let _file = self.file;
+        let (_file, mut handshakes) = (self.file, JoinSet::new());
         loop {
-            match socket.accept().await {
-                Ok((client, remote)) => {
-                    if let Err(error) = let_in(client, remote.as_socket(), &name, &hub) {
-                        tracing::debug!("Lost a client while accepting it: {error}");
-                    }
-                }
+            let (client, remote) = match socket.accept().await {
+                Ok((client, remote)) => (client, remote.as_socket()),
                 Err(error) => {
                     tracing::warn!("Cannot accept a connection on {name}: {error}");
                     tokio::time::sleep(Duration::from_millis(100)).await;
+                    continue;
+                }
+            };
+            match (set_up(client, remote.is_some(), &hub), remote.filter(|_| self.is_tls)) {
+                (Err(error), _) => note_lost(error),
+                (Ok(client), None) => {
+                    let_in(client, remote, None, &name, &hub).unwrap_or_else(note_lost);
+                }
+                (Ok(client), Some(remote)) => {
+                    // Meanwhile further clients wait in the kernel's queue.
+                    let slot = hub.shared.tls.wait_for_handshake_slot().await;
+                    while handshakes.try_join_next().is_some() {}
+                    handshakes.spawn(let_in_over_tls(client, remote, slot, hub.clone()));
                 }
             }
         }
     }
 }
 
-fn let_in(
-    socket: Socket,
-    remote: Option<SocketAddr>,
-    listener_name: &str,
-    hub: &Arc<Hub>,
-) -> io::Result<()> {
+fn note_lost(error: io::Error) {
+    tracing::debug!("Lost a client while accepting it: {error}");
+}
+
+fn set_up(socket: Socket, is_tcp: bool, hub: &Hub) -> io::Result<Transport> {
     socket.set_nonblocking(true)?;
-    let (is_protected, maxclients, keepalive) = {
-        let config = hub.shared.config.read();
-        let keepalive = Duration::from_secs(config.tcp_keepalive);
-        (config.protected_mode, config.maxclients, keepalive)
-    };
-    let clients = &hub.shared.clients;
-    let default_user = clients.users.default_user().rules();
-    let refuse = |transport: &Transport, reason: &str| {
-        clients.traffic.rejected_connections.fetch_add(1, Relaxed);
-        transport.write_now(&[IoSlice::new(reason.as_bytes())]).map(drop)
-    };
-    if let Some(remote) = remote {
-        if is_protected
-            && default_user.has_nopass()
-            && !IpAddr::to_canonical(&remote.ip()).is_loopback()
-        {
-            return refuse(&Transport::new(socket)?, PROTECTED);
-        }
+    if is_tcp {
         socket.set_tcp_nodelay(true)?;
+        let keepalive = Duration::from_secs(hub.shared.config.read().tcp_keepalive);
         if !keepalive.is_zero() {
             let interval = (keepalive / 3).max(Duration::from_secs(1));
             socket.set_tcp_keepalive(
@@ -183,15 +195,64 @@ fn let_in(
             )?;
         }
     }
-    let transport = Arc::new(Transport::new(socket)?);
+    Transport::new(socket)
+}
+
+async fn let_in_over_tls(
+    mut transport: Transport,
+    remote: SocketAddr,
+    slot: HandshakeSlot,
+    hub: Arc<Hub>,
+) {
+    let shared = &hub.shared;
+    match transport.accept_tls(&shared.tls, slot).await {
+        Ok(common_name) => {
+            let user = common_name.filter(|_| shared.config.read().tls.auth_clients_user);
+            let_in(transport, Some(remote), user, "", &hub).unwrap_or_else(note_lost);
+        }
+        // A load balancer's health check only connects and leaves.
+        Err(error) if matches!(error.kind(), UnexpectedEof | ConnectionReset) => note_lost(error),
+        Err(error) => {
+            let line = shared.clients.users.log.lock().take_login_line(shared.clock.now_millis());
+            if let Some(unlogged) = line {
+                let unlogged = (unlogged > 0).then_some(unlogged);
+                tracing::warn!(from = %remote, unlogged, "Failed TLS handshake: {error}");
+            }
+        }
+    }
+}
+
+/// `user` is the name in the client's certificate, if that is to log it in.
+fn let_in(
+    transport: Transport,
+    remote: Option<SocketAddr>,
+    user: Option<Vec<u8>>,
+    listener_name: &str,
+    hub: &Arc<Hub>,
+) -> io::Result<()> {
+    let (is_protected, maxclients) = {
+        let config = hub.shared.config.read();
+        (config.protected_mode, config.maxclients)
+    };
+    let (clients, transport) = (&hub.shared.clients, Arc::new(transport));
+    let default_user = clients.users.default_user().rules();
+    let refuse = |reason: &str| {
+        clients.traffic.rejected_connections.fetch_add(1, Relaxed);
+        transport.write_now(&[IoSlice::new(reason.as_bytes())]).map(drop)
+    };
+    let is_local = remote.is_none_or(|remote| IpAddr::to_canonical(&remote.ip()).is_loopback());
+    if is_protected && default_user.has_nopass() && !is_local {
+        return refuse(PROTECTED);
+    }
     let Some(client) = clients.add(transport.endpoints(listener_name)?, maxclients) else {
-        return refuse(&transport, FULL);
+        return refuse(FULL);
     };
     clients.traffic.connections.fetch_add(1, Relaxed);
-    tokio::spawn(
-        Connection::new(transport, Session::new(client, default_user.need_no_login()), hub.clone())
-            .serve(),
-    );
+    let mut session = Session::new(client, default_user.need_no_login());
+    if let Some(user) = user {
+        log_in_by_certificate(&mut session, &user);
+    }
+    tokio::spawn(Connection::new(transport, session, hub.clone()).serve());
     Ok(())
 }
 
@@ -200,7 +261,8 @@ pub fn fit_file_limit(other_files: usize, config: &mut Config) {
     const OWN_FILES: u64 = 32;
     let most = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: most, maximum: most });
-    let room = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).saturating_sub(OWN_FILES);
+    let reserved = OWN_FILES + if config.tls.port == 0 { 0 } else { max_handshakes() };
+    let room = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).saturating_sub(reserved);
     let room = room.saturating_sub(other_files as u64);
     if room < config.maxclients as u64 {
         tracing::warn!(
@@ -224,7 +286,8 @@ mod tests {
         let hub = Arc::new(Hub::new(Executor::offline(Config::in_memory())));
         for remote in ["192.0.2.1:4000", "[::ffff:192.0.2.1]:4000", "[2001:db8::1]:4000"] {
             let (ours, mut theirs) = UnixStream::pair().unwrap();
-            let_in(ours.into(), remote.parse().ok(), "test", &hub).unwrap();
+            let ours = set_up(ours.into(), false, &hub).unwrap();
+            let_in(ours, remote.parse().ok(), None, "test", &hub).unwrap();
             let mut heard = String::new();
             theirs.read_to_string(&mut heard).unwrap();
             assert_eq!(heard, PROTECTED);

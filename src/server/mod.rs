@@ -13,6 +13,8 @@ mod maintenance;
 mod metrics;
 mod signals;
 mod stopping;
+mod tls_handshake;
+mod tls_session;
 mod transport;
 
 use std::net::SocketAddr;
@@ -29,6 +31,7 @@ use crate::durability::{Disk, RealDisk};
 use crate::executor::{Executor, Shutdown};
 use crate::recipes::{self, RecipeError};
 use crate::store::Millis;
+use crate::tls::Contexts;
 use group::GroupThreads;
 use hub::Hub;
 use listener::Listener;
@@ -89,7 +92,9 @@ impl Server {
         clock: Clock,
     ) -> Result<Self, ServerError> {
         listener::fit_file_limit(metrics::max_files(&config), &mut config);
-        let listeners = Listener::bind_all(&mut config)?;
+        let tls = Contexts::load(&config.tls).map_err(ServerError::Settings)?;
+        let mut listeners = Listener::bind_all(&mut config)?;
+        listeners.extend(Listener::bind_tls(&config)?);
         let group = group::prepare(&config)?;
         let runtime = Builder::new_multi_thread()
             .worker_threads(config.io_threads)
@@ -102,6 +107,7 @@ impl Server {
             .map_err(ServerError::Threads)?;
         let scripts = recipes::with_folder(config.scripts.as_deref())?;
         let mut executor = Executor::new(config, clock, hub::hand_off_sockets);
+        executor.shared().tls.install(tls);
         executor.restrict_access().map_err(ServerError::Settings)?;
         for script in scripts {
             let loaded = executor.preload_script(&script.name, &script.source);
@@ -128,13 +134,14 @@ impl Server {
         let group =
             group.map(|group| group.start(&hub)).transpose().map_err(ServerError::Threads)?;
         for listener in listeners {
-            tracing::info!("Ready to accept connections on {}", listener.name());
+            let with_tls = if listener.is_tls { " with TLS" } else { "" };
+            tracing::info!("Ready to accept connections on {}{with_tls}", listener.name());
             tasks.spawn_on(listener.accept_all(hub.clone()), threads);
         }
         Ok(Self { runtime: Some(runtime), tasks, hub, group, address, _metrics })
     }
 
-    /// The first TCP address that it listens on.
+    /// The first TCP address that it listens on. That is a plain one, unless it has only `tls-port`.
     pub fn address(&self) -> Option<SocketAddr> {
         self.address
     }

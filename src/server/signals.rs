@@ -8,15 +8,16 @@ use tokio::signal::unix::{self, SignalKind};
 
 use crate::executor::{Shared, Shutdown};
 
-/// These must not end the process. A closed terminal and log rotation send the first three, and a
+/// These must not end the process. Log rotation sends the first two, and a
 /// write past the limit on file size must fail like any other.
-const IGNORED: [Signal; 4] = [Signal::HUP, Signal::USR1, Signal::USR2, Signal::XFSZ];
+const IGNORED: [Signal; 3] = [Signal::USR1, Signal::USR2, Signal::XFSZ];
 
 /// Signals have a runtime of their own, so that they are heard while a script runs.
 pub struct Signals {
     runtime: Runtime,
     interrupt: unix::Signal,
     terminate: unix::Signal,
+    hang_up: unix::Signal,
 }
 
 impl Signals {
@@ -28,7 +29,8 @@ impl Signals {
         // Tokio's handler stays in place after the listener is dropped.
         IGNORED.into_iter().try_for_each(|signal| listen(signal).map(drop))?;
         let (interrupt, terminate) = (listen(Signal::INT)?, listen(Signal::TERM)?);
-        Ok(Self { runtime, interrupt, terminate })
+        let hang_up = listen(Signal::HUP)?;
+        Ok(Self { runtime, interrupt, terminate, hang_up })
     }
 
     /// Returns when the server is to stop: on SHUTDOWN, SIGINT or SIGTERM.
@@ -38,6 +40,11 @@ impl Signals {
                 let name = tokio::select! {
                     _ = self.interrupt.recv() => "SIGINT",
                     _ = self.terminate.recv() => "SIGTERM",
+                    _ = self.hang_up.recv() => {
+                        // Holding the settings keeps a CONFIG SET from being overtaken.
+                        shared.tls.reload(&shared.config.read().tls);
+                        continue;
+                    }
                     () = shared.shutdown.until_decided() => break,
                     () = shared.stop_if_held_up() => break,
                 };

@@ -1,4 +1,4 @@
-//! The byte stream under every client and replication link: a TCP or Unix socket.
+//! The byte stream under every client and replication link: a TCP or Unix socket, or TLS over TCP.
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::{RecvFlags, recv};
@@ -15,10 +16,18 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::time::timeout;
 
+use super::tls_handshake::{self, explained};
+use super::tls_session::TlsSession;
 use crate::clients::Endpoints;
+use crate::tls::{HandshakeSlot, Tls};
 
-/// The stream serves only to register the descriptor, which works alike for every kind of socket.
-pub struct Transport(TcpStream);
+/// After a write that takes fewer bytes than it was given, the next must start with the rest,
+/// since TLS may have encrypted some of that already.
+pub struct Transport {
+    /// It serves only to register the descriptor, which works alike for every kind of socket.
+    stream: TcpStream,
+    tls: Option<Box<Mutex<TlsSession>>>,
+}
 
 /// What one read came to.
 #[derive(Clone, Copy)]
@@ -37,23 +46,46 @@ pub trait ReadBuffer {
 
 impl Transport {
     pub fn new(nonblocking: Socket) -> io::Result<Self> {
-        TcpStream::from_std(nonblocking.into()).map(Self)
+        Ok(Self { stream: TcpStream::from_std(nonblocking.into())?, tls: None })
     }
 
-    pub async fn connect(host: &str, port: u16) -> io::Result<Self> {
+    /// Opens a link to another server, over TLS if `tls-replication` says so.
+    pub async fn connect(host: &str, port: u16, tls: &Tls) -> io::Result<Self> {
         let stream = TcpStream::connect((host, port)).await?;
         stream.set_nodelay(true)?;
-        Ok(Self(stream))
+        let mut transport = Self { stream, tls: None };
+        if let Some(config) = tls.contexts().links.clone() {
+            transport.use_tls(tls_handshake::connect(&transport.stream, config, host).await?);
+        }
+        Ok(transport)
+    }
+
+    /// Goes through a client's handshake, and gives the common name in its certificate, if any.
+    pub async fn accept_tls(
+        &mut self,
+        tls: &Tls,
+        _slot: HandshakeSlot,
+    ) -> io::Result<Option<Vec<u8>>> {
+        let connection = tls_handshake::accept(&self.stream, tls).await?;
+        let certificate = tls_handshake::peer_certificate(&connection);
+        let common_name = certificate.and_then(|it| it.common_name()).map(Vec::from);
+        self.use_tls(connection);
+        Ok(common_name)
+    }
+
+    fn use_tls(&mut self, connection: rustls::Connection) {
+        self.tls = Some(Box::new(Mutex::new(TlsSession::new(connection))));
     }
 
     /// Has the current runtime watch the socket, in place of the one that did.
-    pub fn move_to_this_runtime(self) -> io::Result<Self> {
-        TcpStream::from_std(self.0.into_std()?).map(Self)
+    pub fn move_to_this_runtime(mut self) -> io::Result<Self> {
+        self.stream = TcpStream::from_std(self.socket().try_clone()?.into())?;
+        Ok(self)
     }
 
     /// For a listening socket.
     pub async fn accept(&self) -> io::Result<(Socket, SockAddr)> {
-        self.0.async_io(Interest::READABLE, || self.socket().accept()).await
+        self.stream.async_io(Interest::READABLE, || self.socket().accept()).await
     }
 
     /// A Unix socket has no addresses, and goes by `name`.
@@ -65,7 +97,7 @@ impl Transport {
         Ok(Endpoints {
             remote: describe(self.socket().peer_addr()?),
             local: describe(self.socket().local_addr()?),
-            fd: self.0.as_raw_fd(),
+            fd: self.stream.as_raw_fd(),
             has_hung_up: Box::new(move || weak.upgrade().is_none_or(|it| it.has_hung_up())),
         })
     }
@@ -77,25 +109,50 @@ impl Transport {
         context: &mut Context<'_>,
         buffer: &mut impl ReadBuffer,
     ) -> Poll<io::Result<Received>> {
+        if let Some(session) = &self.tls {
+            return self.poll_read_tls(&mut session.lock(), context, buffer);
+        }
         loop {
-            ready!(self.0.poll_read_ready(context))?;
+            ready!(self.stream.poll_read_ready(context))?;
             let mut outcome = None;
-            let attempt = self.0.try_io(Interest::READABLE, || {
+            let attempt = self.stream.try_io(Interest::READABLE, || {
                 let bytes = buffer.room();
                 let room = bytes.capacity() - bytes.len();
-                let (count, _) = recv(&self.0, spare_capacity(bytes), RecvFlags::empty())?;
+                let (count, _) = recv(&self.stream, spare_capacity(bytes), RecvFlags::empty())?;
                 outcome = Some(Received { count, is_full: count == room });
                 // A short read has emptied the socket. Saying so saves asking it again.
                 if count == room { Ok(()) } else { Err(ErrorKind::WouldBlock.into()) }
             });
-            match (outcome, attempt) {
-                (Some(received), _) => return Poll::Ready(Ok(received)),
-                (None, Err(error)) if error.kind() != ErrorKind::WouldBlock => {
-                    return Poll::Ready(Err(error));
-                }
-                _ => {}
+            if let Some(ended) = end_of_read(outcome, attempt) {
+                return Poll::Ready(ended);
             }
         }
+    }
+
+    /// Reads until a record is whole, since a count of 0 would say that the other side has closed.
+    #[inline(never)]
+    fn poll_read_tls(
+        &self,
+        session: &mut TlsSession,
+        context: &mut Context<'_>,
+        buffer: &mut impl ReadBuffer,
+    ) -> Poll<io::Result<Received>> {
+        while !session.has_news() {
+            ready!(self.stream.poll_read_ready(context))?;
+            let mut outcome = None;
+            let attempt = self.stream.try_io(Interest::READABLE, || {
+                let text = buffer.room();
+                let before = text.len();
+                let (encrypted, is_full) = session.receive(&self.socket(), text)?;
+                let count = text.len() - before;
+                outcome = (count > 0 || encrypted == 0).then_some(Received { count, is_full });
+                if is_full { Ok(()) } else { Err(ErrorKind::WouldBlock.into()) }
+            });
+            if let Some(ended) = end_of_read(outcome, attempt) {
+                return Poll::Ready(ended.map_err(explained));
+            }
+        }
+        Poll::Ready(Ok(Received { count: session.take_text(buffer.room()), is_full: false }))
     }
 
     /// Reads once, and gives the count. Dropping the future loses nothing.
@@ -119,8 +176,8 @@ impl Transport {
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         loop {
-            ready!(self.0.poll_write_ready(context))?;
-            match self.0.try_io(Interest::WRITABLE, || self.send(parts)) {
+            ready!(self.stream.poll_write_ready(context))?;
+            match self.stream.try_io(Interest::WRITABLE, || self.send(parts)) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
                 result => return Poll::Ready(result),
             }
@@ -138,15 +195,16 @@ impl Transport {
 
     #[inline]
     fn send(&self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
-        match parts {
-            [only] => self.socket().send(only),
-            _ => self.socket().send_vectored(parts),
+        match (&self.tls, parts) {
+            (Some(session), _) => session.lock().send(&self.socket(), parts),
+            (None, [only]) => self.socket().send(only),
+            (None, _) => self.socket().send_vectored(parts),
         }
     }
 
     #[inline]
     fn socket(&self) -> SockRef<'_> {
-        SockRef::from(&self.0)
+        SockRef::from(&self.stream)
     }
 
     /// Whether the other side has closed, even behind data that is still unread.
@@ -155,7 +213,25 @@ impl Transport {
         const HUNG_UP: PollFlags = PollFlags::RDHUP;
         #[cfg(not(target_os = "linux"))]
         const HUNG_UP: PollFlags = PollFlags::HUP;
-        rustix::event::poll(&mut [PollFd::new(&self.0, HUNG_UP)], Some(&Timespec::default()))
+        rustix::event::poll(&mut [PollFd::new(&self.stream, HUNG_UP)], Some(&Timespec::default()))
             == Ok(1)
+    }
+}
+
+impl Drop for Transport {
+    fn drop(&mut self) {
+        if let Some(session) = &self.tls {
+            session.lock().close(&self.socket());
+        }
+    }
+}
+
+/// `None` if there is nothing to give yet.
+#[inline]
+fn end_of_read(outcome: Option<Received>, attempt: io::Result<()>) -> Option<io::Result<Received>> {
+    match (outcome, attempt) {
+        (Some(received), _) => Some(Ok(received)),
+        (None, Err(error)) if error.kind() != ErrorKind::WouldBlock => Some(Err(error)),
+        _ => None,
     }
 }

@@ -5,12 +5,15 @@ use std::net::{TcpStream, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use rustls::{ClientConnection, StreamOwned};
+
 use super::delay::Delay;
 use super::endpoint::Endpoint;
 use super::error::{Error, Result};
 use super::watchdog::{self, Watchdog};
 use super::wording::printable;
 use crate::resp::{Frame, write_request};
+use crate::tls::explain;
 
 /// How often a thread that waits for a reply tells the watchdog that it is alive.
 const WAKE_INTERVAL: Duration = Duration::from_millis(50);
@@ -34,8 +37,13 @@ const SERVER_FAULTS: [&str; 13] = [
     "CLUSTERDOWN",
 ];
 
+/// TCP, or TLS over it.
+trait Stream: Read + Write + Send {}
+
+impl<T: Read + Write + Send> Stream for T {}
+
 struct Socket {
-    stream: TcpStream,
+    stream: Box<dyn Stream>,
     deadline: Instant,
     bytes_read: u64,
 }
@@ -79,7 +87,7 @@ impl Connection {
         timeout: Duration,
         watchdog: Option<Arc<Watchdog>>,
     ) -> Result<Self> {
-        let stream = connect(endpoint, timeout)?;
+        let stream = secure(connect(endpoint, timeout)?, endpoint, timeout)?;
         let mut connection = Self {
             socket: BufReader::new(Socket { stream, deadline: Instant::now(), bytes_read: 0 }),
             endpoint: endpoint.clone(),
@@ -106,10 +114,12 @@ impl Connection {
             let cause = match Frame::read(&mut self.socket) {
                 Ok(Frame::Status(_)) => None,
                 Ok(Frame::Error(text)) => Some(login_failure(&String::from_utf8_lossy(&text))),
-                Err(error) if error.kind() != ErrorKind::InvalidData => {
+                Err(error)
+                    if error.kind() != ErrorKind::InvalidData || explain(&error).is_some() =>
+                {
                     return Err(self.lost(&error));
                 }
-                _ => Some("does not speak the Redis protocol"),
+                _ => return Err(self.lost(&ErrorKind::InvalidData.into())),
             };
             cause.map_or(Ok(()), |cause| Err(self.fault(cause)))?;
         }
@@ -142,7 +152,7 @@ impl Connection {
         watchdog::beat();
         self.round_trips += 1;
         let socket = self.socket.get_mut();
-        let written = socket.stream.write_all(&self.outgoing);
+        let written = socket.stream.write_all(&self.outgoing).and_then(|()| socket.stream.flush());
         socket.deadline = Instant::now() + self.timeout;
         self.outgoing.clear();
         written.map_err(|error| self.lost(&error))
@@ -222,13 +232,21 @@ impl Connection {
     }
 
     fn lost(&self, error: &io::Error) -> Error {
+        // A TLS port answers plain text with an alert, or just closes.
+        let hint = match (&self.endpoint.tls, self.round_trips, self.bytes_received()) {
+            (None, 1, ..8) => "; if that is a TLS port, use rediss://",
+            _ => "",
+        };
         self.fault(&match error.kind() {
+            _ if let Some(reason) = explain(error) => {
+                format!("cannot be reached over TLS: {reason}")
+            }
             _ if is_timeout(error) => {
                 format!("stalled: no reply for {:?} (--timeout sets this limit)", self.timeout)
             }
-            ErrorKind::InvalidData => "does not speak the Redis protocol".to_owned(),
-            ErrorKind::UnexpectedEof => "closed the connection".to_owned(),
-            _ => format!("dropped the connection: {error}"),
+            ErrorKind::InvalidData => format!("does not speak the Redis protocol{hint}"),
+            ErrorKind::UnexpectedEof => format!("closed the connection{hint}"),
+            _ => format!("dropped the connection: {error}{hint}"),
         })
     }
 }
@@ -264,4 +282,30 @@ fn connect(endpoint: &Endpoint, timeout: Duration) -> Result<TcpStream> {
     result.and_then(configure).map_err(|error| {
         Error::Server(format!("cannot connect to {}: {error}", endpoint.address()))
     })
+}
+
+/// Goes through the TLS handshake, if the URL asks for one.
+fn secure(
+    mut stream: TcpStream,
+    endpoint: &Endpoint,
+    timeout: Duration,
+) -> Result<Box<dyn Stream>> {
+    let Some((config, name)) = endpoint.tls.clone() else { return Ok(Box::new(stream)) };
+    let failed = |reason: String| {
+        let address = endpoint.address();
+        Error::Server(format!("the server at {address} cannot be reached over TLS: {reason}"))
+    };
+    let mut tls = ClientConnection::new(config, name).map_err(|error| failed(error.to_string()))?;
+    let deadline = Instant::now() + timeout;
+    while tls.is_handshaking() {
+        if Instant::now() > deadline {
+            return Err(failed(format!("no answer for {timeout:?}; is that its TLS port?")));
+        }
+        match tls.complete_io(&mut stream) {
+            Err(error) if is_timeout(&error) => watchdog::beat(),
+            Err(error) => return Err(failed(explain(&error).unwrap_or(error.to_string()))),
+            Ok(_) => {}
+        }
+    }
+    Ok(Box::new(StreamOwned::new(tls, stream)))
 }

@@ -1,10 +1,15 @@
-//! A server's address and credentials, read from a `redis://` URL.
+//! A server's address and credentials, read from a `redis://` or `rediss://` URL.
 //!
 //! No error here quotes the URL: in a malformed one, any part may be the password.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
+use rustls::ClientConfig;
+use rustls::pki_types::ServerName;
+
+use crate::tls::{ToolOptions, server_name};
 
 const DEFAULT_PORT: u16 = 6379;
 
@@ -16,17 +21,32 @@ pub struct Endpoint {
     pub user: Option<Vec<u8>>,
     pub password: Option<Vec<u8>>,
     pub database: u32,
+    /// For `rediss://`: how to connect, and the name that the server goes by.
+    pub tls: Option<(Arc<ClientConfig>, ServerName<'static>)>,
 }
 
 impl Endpoint {
     /// Reads `redis://[[user]:password@]host[:port][/database]`.
-    pub fn parse(url: &str) -> Result<Self, &'static str> {
-        let (scheme, rest) = url.trim().split_once("://").ok_or("it must start with redis://")?;
+    pub fn parse(url: &str) -> Result<Self, String> {
+        Self::parse_with(url, &ToolOptions::default())
+    }
+
+    /// `options` are for a `rediss://` URL. Their files are read now.
+    pub fn parse_with(url: &str, options: &ToolOptions) -> Result<Self, String> {
+        let (scheme, rest) = url.trim().split_once("://").unwrap_or_default();
         match scheme.to_ascii_lowercase().as_str() {
-            "redis" | "valkey" => {}
-            "rediss" | "valkeys" => return Err("TLS is not supported; use a tunnel and redis://"),
-            _ => return Err("it must start with redis://"),
+            "redis" | "valkey" => Ok(Self::parse_after_scheme(rest)?),
+            "rediss" | "valkeys" => {
+                let endpoint = Self::parse_after_scheme(rest)?;
+                let name = server_name(options.sni.as_ref().unwrap_or(&endpoint.host));
+                let name = name.map_err(|_| "the host, or --sni, is not a host name")?;
+                Ok(Self { tls: Some((options.load()?, name)), ..endpoint })
+            }
+            _ => Err("it must start with redis:// or rediss://".into()),
         }
+    }
+
+    fn parse_after_scheme(rest: &str) -> Result<Self, &'static str> {
         if rest.contains('?') {
             return Err("it takes no ?options; write a ? in a password as %3F");
         }
@@ -45,6 +65,7 @@ impl Endpoint {
                 "" => 0,
                 number => number.parse().map_err(|_| "the database must be a number")?,
             },
+            tls: None,
         })
     }
 
@@ -97,8 +118,7 @@ mod tests {
 
     #[test]
     fn malformed_urls_are_refused() {
-        for url in
-            ["h:1", "rediss://h", "redis://", "redis://u:pw", "redis://h/x", "redis://h?a=b@c"]
+        for url in ["h:1", "http://h", "redis://", "redis://u:pw", "redis://h/x", "redis://h?a=b@c"]
         {
             assert!(Endpoint::parse(url).is_err(), "{url}");
         }

@@ -128,7 +128,6 @@ fn a_bad_directive_stops_the_start_and_is_named_with_its_file_and_line() {
         ("prot 1", "main.conf:2: prot: tidelock has no such setting"),
         ("maxmemory-policy lru", "must be one of the following: volatile-lru"),
         ("cluster-enabled yes", "does not support cluster mode"),
-        ("tls-cert-file a.pem", "tls-cert-file: tidelock does not support TLS"),
         ("user bob on >hunter2 more", "main.conf:2: Syntax error"),
         ("rename-command FLUSHALL", "it takes a command and a new name"),
         ("requirepass hunter2 more", "requirepass: it takes one value"),

@@ -1,5 +1,7 @@
 //! Connections, settings, transactions and the operator's commands.
 
+#[path = "../interop/peer.rs"]
+mod peer;
 #[path = "../support/mod.rs"]
 mod support;
 
@@ -11,6 +13,7 @@ mod logging;
 mod metrics;
 mod operator;
 mod refused_units;
+mod tls;
 mod transactions;
 mod turns;
 mod user_files;

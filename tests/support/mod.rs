@@ -1,6 +1,7 @@
 //! What the tests share: a real server process, a client, random commands and a dump of all data.
 #![allow(dead_code, unused_imports, reason = "each test target uses its own part")]
 
+pub mod certificates;
 mod client;
 mod clocked;
 pub mod disk;

@@ -55,7 +55,7 @@ impl TestServer {
             let log = server.log();
             let line = log
                 .split_once("Ready to accept connections on ")
-                .and_then(|(_, rest)| rest.split_once(['\n', '"']));
+                .and_then(|(_, rest)| rest.split_once(['\n', '"', ' ']));
             address = line.and_then(|(address, _)| address.parse().ok());
             address.is_some() || server.child.try_wait().unwrap().is_some()
         });

@@ -18,11 +18,13 @@ pub enum Reason {
     Command,
     Key,
     Channel,
+    /// A client's certificate names no user that is enabled.
+    TlsCert,
 }
 
 impl Reason {
     pub fn name(self) -> &'static str {
-        ["auth", "command", "key", "channel"][self as usize]
+        ["auth", "command", "key", "channel", "tls-cert"][self as usize]
     }
 }
 
@@ -80,7 +82,7 @@ pub struct Entry {
 pub struct DenialLog {
     pub newest_first: VecDeque<Entry>,
     /// By [`Reason`].
-    pub counts: [u64; 4],
+    pub counts: [u64; 5],
     pub(super) max_len: usize,
     next_id: u64,
     /// The current second, and how many failed logins the server's log has had in it.

@@ -184,6 +184,10 @@ impl Rules {
 
 /// Logging in.
 impl Rules {
+    pub fn is_enabled(&self) -> bool {
+        self.is_enabled
+    }
+
     pub fn has_nopass(&self) -> bool {
         self.passwords.is_none()
     }

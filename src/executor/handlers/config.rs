@@ -10,6 +10,7 @@ use crate::executor::unit::{Handler, Row, Unit};
 use crate::executor::waits;
 use crate::logging;
 use crate::resp::{Reply, glob};
+use crate::tls::Contexts;
 
 const OPERATOR: &[Flags] = &[ADMIN, NO_SCRIPT, LOADING, STALE, SHOWS_NO_DATA];
 
@@ -97,9 +98,15 @@ fn set(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResult 
         .map_err(|reason| refusal(&shown, reason))?;
         seen.push(setting.name());
     }
-    let before = unit.state.config.clone();
+    // Naming any of them reads the files again, even if no value changes.
+    let tls = seen.iter().find(|name| name.starts_with("tls-")).map(|name| {
+        Contexts::load(&wanted.tls)
+            .map_err(|why| refusal(name, format!("Unable to update TLS configuration. {why}")))
+    });
+    let (before, tls) = (unit.state.config.clone(), tls.transpose()?);
     reconfigure(unit.state, wanted)?;
     let state = &mut *unit.state;
+    tls.into_iter().for_each(|contexts| state.shared.tls.install(contexts));
     match state.durability.turning_log_on() {
         Some(attempt) if seen.contains(&"appendonly") => {
             state.pending_config.push(PendingConfig {
@@ -139,6 +146,9 @@ pub fn finish_turning_log_on(state: &mut State, attempt: u64, outcome: Result<()
             }
         }
         config.appendonly = state.durability.has_log();
+        if config.tls != state.config.tls {
+            state.shared.tls.reload(&config.tls);
+        }
         logging::reconfigure(&config);
         state.set_config(config);
     }

@@ -45,7 +45,11 @@ async fn serve(socket: Socket, id: i64, shared: Arc<Shared>, group: Arc<Group>) 
     socket.set_nonblocking(true)?;
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(300)))?;
-    let (transport, mut duty) = (Transport::new(socket)?, group.duty());
+    let (mut transport, mut duty) = (Transport::new(socket)?, group.duty());
+    // As in Redis Sentinel, the port speaks TLS if the links to the servers do.
+    if shared.tls.contexts().links.is_some() {
+        transport.accept_tls(&shared.tls, shared.tls.wait_for_handshake_slot().await).await?;
+    }
     let (mut parser, mut input) = (RequestParser::default(), Input::default());
     let mut reply = Reply::for_client(Protocol::Resp2);
     let is_authenticated = shared.config.read().sentinel_password.is_empty();

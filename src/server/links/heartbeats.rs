@@ -92,7 +92,7 @@ async fn answer(
     primary: &Address,
     pause: &mut Duration,
 ) -> Result<Infallible, LinkError> {
-    let transport = connect(group, primary).await?;
+    let transport = connect(hub, group, primary).await?;
     let mut link = Conversation::new(Link { transport: &transport, shared: &hub.shared });
     link.patience = Some(group_timeout(group));
     link.log_in().await?;
@@ -114,7 +114,7 @@ pub async fn probe_members(hub: Arc<Hub>, group: Arc<Group>) {
         for address in group.inspect(Node::members_to_probe) {
             let (hub, group) = (hub.clone(), group.clone());
             probes.spawn(async move {
-                let transport = connect(&group, &address).await?;
+                let transport = connect(&hub, &group, &address).await?;
                 let mut link =
                     Conversation::new(Link { transport: &transport, shared: &hub.shared });
                 link.patience = Some(group_timeout(&group));
@@ -128,8 +128,11 @@ fn group_timeout(group: &Group) -> Duration {
     Duration::from_millis(group.inspect(Node::timeout_millis))
 }
 
-async fn connect(group: &Group, address: &Address) -> Result<Transport, LinkError> {
-    let connecting = timeout(group_timeout(group), Transport::connect(&address.host, address.port));
+async fn connect(hub: &Hub, group: &Group, address: &Address) -> Result<Transport, LinkError> {
+    let connecting = timeout(
+        group_timeout(group),
+        Transport::connect(&address.host, address.port, &hub.shared.tls),
+    );
     Ok(connecting.await.map_err(std::io::Error::from)??)
 }
 

@@ -75,8 +75,7 @@ impl Conversation<'_> {
         }
         let config = self.link.shared.config.read().clone();
         // A primary that refuses one of these can still be followed.
-        let announced = Some(config.replica_announce_port).filter(|&port| port > 0);
-        let port = announced.unwrap_or(config.port).to_string();
+        let port = config.announced_port().to_string();
         self.call(&["REPLCONF", "listening-port", &port]).await?;
         if !config.replica_announce_ip.is_empty() {
             self.call(&["REPLCONF", "ip-address", &config.replica_announce_ip]).await?;

@@ -38,7 +38,7 @@ pub fn stats(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     info.decimal("slowlog_commands_time_ms_max", slow.longest as f64 / 1e6);
     info.decimal("slowlog_commands_time_ms_sum", slow.total as f64 / 1e6);
     let denied = state.shared.clients.users.log.lock().counts;
-    for (reason, count) in ["auth", "cmd", "key", "channel"].into_iter().zip(denied) {
+    for (reason, count) in ["auth", "cmd", "key", "channel", "tls_cert"].into_iter().zip(denied) {
         info.field(format_args!("acl_access_denied_{reason}"), count);
     }
 }

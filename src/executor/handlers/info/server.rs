@@ -14,7 +14,11 @@ pub fn server(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     info.field("arch_bits", usize::BITS);
     info.field("process_id", std::process::id());
     info.field("run_id", &state.run_id);
-    info.field("tcp_port", state.config.port);
+    info.field("tcp_port", state.config.tcp_port());
+    if let Some(end) = state.shared.tls.contexts().expires_at {
+        let now = state.shared.clock.now_millis() / 1000;
+        info.field("tls_cert_expires_in_seconds", end as i64 - now);
+    }
     info.field("server_time_usec", state.timer.unit_start() / 1000);
     info.field("uptime_in_seconds", uptime);
     info.field("uptime_in_days", uptime / 86400);
