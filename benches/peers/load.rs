@@ -40,12 +40,18 @@ struct Lane {
     skimmer: Skimmer,
 }
 
-/// Counts the values of RESP2 replies, and stops the benchmark at an error.
+/// Counts the values of RESP2 replies, and stops the benchmark at an unexpected error.
 #[derive(Default)]
 struct Skimmer {
     values: usize,
     body_left: usize,
     line: Vec<u8>,
+    expects_errors: bool,
+}
+
+fn is_raised(error: &[u8]) -> bool {
+    let mut last_word = error.rsplit(|&byte| byte == b' ');
+    last_word.next().is_some_and(|word| word.starts_with(b"@user_script:"))
 }
 
 impl Skimmer {
@@ -69,7 +75,9 @@ impl Skimmer {
             let len =
                 || parse_int(&line[1..line.len() - 1]).and_then(|len| usize::try_from(len).ok());
             match line[0] {
-                b'-' => panic!("the server answered {}", line.escape_ascii()),
+                b'-' if !self.expects_errors || !is_raised(line) => {
+                    panic!("the server answered {}", line.escape_ascii())
+                }
                 b'$' if let Some(len) = len() => self.body_left = len + 2,
                 b'*' => self.values = self.values + len().unwrap_or(0) - 1,
                 _ => self.values -= 1,
@@ -104,6 +112,11 @@ impl Load {
             next: 0,
             buffer: vec![0; 1 << 20],
         }
+    }
+
+    /// Whether an error that a script has raised counts as a reply like any other.
+    pub fn expect_errors(&mut self, expects: bool) {
+        self.lanes.iter_mut().for_each(|lane| lane.skimmer.expects_errors = expects);
     }
 
     /// Keeps every connection busy for `duration`, going round the pool.

@@ -32,6 +32,8 @@ pub struct Work {
     /// Each write is synced on two servers before it counts: tidelock runs as a group, and the
     /// others get a replica and one `WAITAOF 1 1 0` at the end of each pipeline.
     pub has_two_copies: bool,
+    /// Its scripts raise errors.
+    pub fails: bool,
 }
 
 impl Work {
@@ -49,6 +51,7 @@ impl Work {
             flags: IN_MEMORY,
             has_replica: false,
             has_two_copies: false,
+            fails: false,
         }
     }
 
@@ -110,6 +113,7 @@ impl Work {
                 client.call(&[load, &[body]].concat()).text();
             }
             let mut load = Load::connect(contender.server.address, self.connections);
+            load.expect_errors(self.fails);
             load.run_for(&pool, turn.min(options.turn()));
             (load, pool)
         };

@@ -114,6 +114,13 @@ pub fn others() -> Vec<Work> {
     for work in [transfer(), token_bucket(), queue(), multi(), watch_loop, get.clone()] {
         rows.push(work.named("50 clients, no pipeline", &work.name).clients(50, 1));
     }
+    for (name, body) in [
+        ("error()", "if not redis.call('GET', KEYS[1]) then error('no such account') end"),
+        ("a failing redis.call", "return redis.call('INCRBY', KEYS[1], ARGV[1])"),
+    ] {
+        let work = Work::new("scripts that raise", name, "EVALSHA SHA 1 account:<10000> many");
+        rows.push(Work { fails: true, ..work.script(body) });
+    }
     for (connections, depth) in [(1, 1), (1, 32), (1000, 1)] {
         for work in [transfer(), get.clone()] {
             let name = format!("{}: {connections} at depth {depth}", work.name);

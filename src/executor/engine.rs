@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::admit::Origin;
+use super::call_timer::CallTimer;
 use super::shared::Shared;
 use super::state::State;
 use super::stats::Stats;
@@ -39,7 +40,10 @@ impl Executor {
         Self {
             own_session: Session::new(shared.clients.internal_client(), true),
             own_reply: Reply::default(),
-            state: State::new(config, Stats::new(table.id_count()), shared),
+            state: State {
+                call_timer: CallTimer::new(vm.tick()),
+                ..State::new(config, Stats::new(table.id_count()), shared)
+            },
             vm,
             table,
         }

@@ -2,7 +2,7 @@
 
 use super::admit::{Origin, admit_script};
 use super::busy::{Busy, BusyFunction};
-use super::observe;
+use super::call_timer;
 use super::runnable::{FinishedRun, Runnable};
 use super::state::State;
 use super::unit::Unit;
@@ -11,7 +11,7 @@ use crate::commands::flags::{UNORDERED, WRITE};
 use crate::commands::{Args, CommandError, CommandResult, could_differ};
 use crate::resp::Reply;
 use crate::resp::number::parse_int;
-use crate::script::{Flags, Host, Limits, Outcome, Program};
+use crate::script::{Backtrace, Flags, Host, Limits, Outcome, Program};
 
 /// Checks the `numkeys` of EVAL or FCALL, and gives it.
 #[inline]
@@ -42,6 +42,8 @@ pub fn run_script(
         Origin::Script(admit_script(program, vm.kept_bytes(), is_read_only, session, state)?)
     };
     let (limits, savepoint, db) = (limits(state), state.savepoint(), state.data.tx.selected());
+    let start = reply.mark();
+    call_timer::start_run(state, program);
 
     let (keys, arguments) = args[3..].split_at(key_count);
     let calls = Unit { state, session, origin, table, vm: None, finished_script: None };
@@ -51,6 +53,7 @@ pub fn run_script(
     let state = host.unit.state;
     state.data.tx.select(db);
     if host.may_differ {
+        state.script_errors.backtrace.clear();
         return Err(could_differ("the script met an error, or read items in an undefined order"));
     }
     let was_rolled_back = match outcome {
@@ -68,7 +71,12 @@ pub fn run_script(
         state.roll_back_to(savepoint);
         state.stats.transactions.rollbacks += 1;
     }
-    unit.finished_script = Some(FinishedRun { script, outcome, was_rolled_back });
+    let run = FinishedRun { script, outcome, was_rolled_back };
+    if outcome != Outcome::Returned {
+        let (error, now) = (reply.error_at(start).unwrap_or_default(), unit.state.data.tx.now());
+        unit.state.script_errors.add(&run, error, keys, unit.session, (db, now));
+    }
+    unit.finished_script = Some(run);
     Ok(())
 }
 
@@ -109,13 +117,20 @@ impl Host for ScriptHost<'_> {
             rights.may_grow |= flags.contains(WRITE);
         }
         let start = reply.mark();
+        if unit.state.call_timer.is_on() {
+            call_timer::start_call(unit.state, command, args);
+        }
         unit.call(command, args, reply);
         if unit.origin.is_replay() {
             self.may_differ |= flags.contains(UNORDERED) || reply.error_at(start).is_some();
         }
-        if unit.state.clients.monitors.any() {
-            observe::show_script_call(unit.state, &command.spec, args);
+        if unit.state.call_timer.is_on() {
+            call_timer::finish_call(unit, command, args, reply.size());
         }
+    }
+
+    fn failed_at(&mut self, backtrace: &mut Backtrace) {
+        std::mem::swap(backtrace, &mut self.unit.state.script_errors.backtrace);
     }
 
     fn passed_on_error(&mut self) {

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use super::call_timer::CallTimer;
 use super::latency::LatencyMonitor;
+use super::script_errors::ScriptErrors;
 use super::shared::Shared;
 use super::slowlog::SlowLog;
 use super::stats::Stats;
@@ -30,6 +32,8 @@ pub struct State {
     pub timer: Timer,
     pub stats: Stats,
     pub slowlog: SlowLog,
+    pub call_timer: CallTimer,
+    pub script_errors: ScriptErrors,
     pub latency: LatencyMonitor,
     /// Whether the data was past `maxmemory` when the current request came.
     pub is_out_of_memory: bool,
@@ -73,6 +77,8 @@ impl State {
             timer: Timer::new(clock.clone()),
             stats,
             slowlog: SlowLog::default(),
+            call_timer: CallTimer::default(),
+            script_errors: ScriptErrors::default(),
             latency: LatencyMonitor::default(),
             is_out_of_memory: false,
             is_busy: false,

@@ -16,7 +16,6 @@ const MAX_ERROR_CODE_LEN: usize = 32;
 #[derive(Clone, Default)]
 pub struct CommandStats {
     pub calls: u64,
-    /// A call made by a script counts towards the script's time alone.
     pub nanos: u64,
     pub rejected: u64,
     pub failed: u64,

@@ -36,6 +36,12 @@ impl Timer {
         self.latest
     }
 
+    /// Time has passed since the latest reading.
+    #[inline]
+    pub fn note_untimed_work(&mut self) {
+        self.is_stale = true;
+    }
+
     /// Dates a unit by the latest reading.
     #[inline]
     pub fn start_unit(&mut self) -> Nanos {
@@ -58,10 +64,8 @@ impl Timer {
         earlier_calls: u64,
         may_sample: bool,
     ) -> u64 {
-        let is_quick = flags.intersects(FAST | QUICK)
-            && args.len() <= 8
-            && args.iter().map(|arg| arg.len()).sum::<usize>() <= QUICK_BYTES;
-        let is_sampled = is_quick && earlier_calls >= SAMPLED_AFTER_CALLS && may_sample;
+        let is_sampled =
+            is_quick(flags, args) && earlier_calls >= SAMPLED_AFTER_CALLS && may_sample;
         if is_sampled && !earlier_calls.is_multiple_of(ONE_IN) {
             self.is_stale = true;
             return 0;
@@ -71,4 +75,11 @@ impl Timer {
         }
         if is_sampled { ONE_IN } else { 1 }
     }
+}
+
+#[inline]
+pub fn is_quick(flags: Flags, args: Args<'_>) -> bool {
+    flags.intersects(FAST | QUICK)
+        && args.len() <= 8
+        && args.iter().map(|arg| arg.len()).sum::<usize>() <= QUICK_BYTES
 }

@@ -7,9 +7,8 @@ use smallvec::SmallVec;
 use super::context::KEPT_BUFFER_BYTES;
 use super::convert::{push_error, push_reply, push_wrapped, trim_line_breaks};
 use super::inputs::{self, Lists};
-use super::lua::Stack;
+use super::lua::{RAISE, Stack};
 use super::numbers::{self, until_nul};
-use super::sandbox::PRELUDE_NAME;
 use super::{REDIS_VERSION, Stop, VALKEY_VERSION, sha_of};
 use crate::resp::number::spell_double;
 use crate::resp::{Protocol, Reply, Token};
@@ -96,9 +95,8 @@ fn call(stack: &mut Stack<'_>, raises: bool, is_for_tonumber: bool) -> usize {
         context.with_host(|host| host.call(args, &mut reply));
     };
     if let Err(problem) = with_command(stack, run) {
-        drop(reply);
         push_error(stack, problem.as_bytes());
-        return if raises { stack.raise() } else { 1 };
+        return if raises { RAISE } else { 1 };
     }
     if reply.overflowed() {
         context.stop_run(Stop::OutOfMemory);
@@ -109,8 +107,7 @@ fn call(stack: &mut Stack<'_>, raises: bool, is_for_tonumber: bool) -> usize {
         push_error(stack, reply.text(span));
         stack.define_with("ignore_error_stats_update", |stack| stack.push_bool(true));
         if raises {
-            drop(reply);
-            stack.raise();
+            return RAISE;
         }
     } else if is_for_tonumber
         && let Some(&Token::Bulk(span)) = reply.tokens().first()
@@ -128,8 +125,8 @@ fn call(stack: &mut Stack<'_>, raises: bool, is_for_tonumber: bool) -> usize {
 
 #[cold]
 fn report_line(stack: &Stack<'_>) {
-    if let Some((_, line)) = stack.location(PRELUDE_NAME) {
-        stack.context.with_host(|host| host.calling_from(line));
+    if let Some(frame) = stack.script_frames().next() {
+        stack.context.with_host(|host| host.calling_from(frame.line()));
     }
 }
 

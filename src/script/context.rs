@@ -13,9 +13,8 @@ use super::codecs::json;
 use super::library::Registered;
 use super::lua::{Handle, HostSlot, Owner, SpareBlocks, Stack};
 use super::meter::Meter;
-use super::sandbox::PRELUDE_NAME;
 use super::watchdog::Signals;
-use super::{Host, Stop};
+use super::{Backtrace, Host, Stop};
 use crate::resp::{Protocol, Reply};
 
 /// How much of its thread's stack a run may use. Rust gives a thread 2 MiB.
@@ -50,8 +49,8 @@ pub struct Context {
     /// The host has been told that the run is past `busy-reply-threshold`.
     pub is_busy: Cell<bool>,
     wants_collection: Cell<bool>,
-    /// The chunk and line where the run failed.
-    pub location: Cell<Option<(Vec<u8>, u32)>>,
+    /// Where the run failed.
+    pub backtrace: RefCell<Backtrace>,
     /// A panic of the host or of a native function, kept until the run has ended.
     pub panic: Cell<Option<Box<dyn Any + Send>>>,
 }
@@ -108,7 +107,7 @@ impl Context {
             stop: Cell::new(None),
             is_busy: Cell::new(false),
             wants_collection: Cell::new(false),
-            location: Cell::new(None),
+            backtrace: RefCell::default(),
             panic: Cell::new(None),
         }
     }
@@ -132,7 +131,7 @@ impl Context {
         self.settings.seeded_random.take();
         self.is_busy.set(false);
         self.wants_collection.set(false);
-        self.location.take();
+        self.backtrace.borrow_mut().clear();
         if self.stop.take().is_some() {
             self.clear_hook();
             self.tokens.replace(Reply::for_script());
@@ -287,8 +286,7 @@ impl Stack<'_> {
     /// Remembers where the run failed, unless that is known already.
     #[cold]
     pub fn note_location(&self) {
-        let known = self.context.location.take();
-        self.context.location.set(known.or_else(|| self.location(PRELUDE_NAME)));
+        self.context.backtrace.borrow_mut().capture(self);
         self.context.needs_reset.set(true);
     }
 

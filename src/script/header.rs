@@ -47,7 +47,7 @@ impl Flags {
 }
 
 /// The `#!` line if there is one, and the code, which keeps that line's break.
-fn split(source: &[u8]) -> (Option<&[u8]>, &[u8]) {
+pub fn split(source: &[u8]) -> (Option<&[u8]>, &[u8]) {
     let source = source.strip_prefix("\u{feff}".as_bytes()).unwrap_or(source);
     if !source.starts_with(b"#!") {
         return (None, source);

@@ -5,6 +5,7 @@
 
 mod api;
 mod args;
+mod backtrace;
 mod cache;
 mod catalog;
 mod codecs;
@@ -26,12 +27,13 @@ mod stdlib;
 mod vm;
 mod watchdog;
 
+pub use backtrace::{Backtrace, FunctionNames};
 pub use catalog::{Catalog, CatalogMark};
 pub use header::Flags;
 pub use library::{Function, Library};
 pub use program::{LoadError, Program, Script, Sha, Stats, Totals, sha_of};
 pub use vm::Vm;
-pub use watchdog::Interrupter;
+pub use watchdog::{Interrupter, TICK, Tick};
 
 use crate::resp::Reply;
 
@@ -51,6 +53,9 @@ pub trait Host {
 
     /// The run has ended, and its reply is the error that one of its calls gave.
     fn passed_on_error(&mut self) {}
+
+    /// The run has raised an error or was stopped. The host may swap the backtrace for its own.
+    fn failed_at(&mut self, _backtrace: &mut Backtrace) {}
 
     /// The run has passed [`Limits::busy_after_ms`]. Called once, on the script's own thread.
     fn became_busy(&mut self) {}

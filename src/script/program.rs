@@ -79,6 +79,11 @@ impl Stats {
         }
     }
 
+    #[inline]
+    pub fn calls(&self) -> u64 {
+        self.0[0].load(Relaxed)
+    }
+
     pub fn read(&self) -> Totals {
         let [calls, errors, kills, total_nanos, longest_nanos] =
             self.0.each_ref().map(|counter| counter.load(Relaxed));

@@ -5,7 +5,7 @@ use std::ffi::CStr;
 use super::codecs::{json, msgpack, structs};
 use super::context::Names;
 use super::convert::push_wrapped;
-use super::lua::{Handle, Native, Stack, Table};
+use super::lua::{Frame, Handle, Native, Stack, Table};
 use super::source::Prepared;
 use super::{api, library, stdlib};
 
@@ -122,6 +122,11 @@ pub fn load(stack: &mut Stack<'_>, prepared: &Prepared<'_>, chunk: &CStr) -> boo
 }
 
 impl Stack<'_> {
+    /// The running functions that are not the sandbox's own, the innermost first.
+    pub fn script_frames(&self) -> impl Iterator<Item = Frame<'_>> {
+        self.frames().filter(|frame| frame.chunk() != PRELUDE_NAME.to_bytes())
+    }
+
     /// The real table if this is a read-only view of one, and else the table itself.
     #[inline]
     pub fn behind_view<'t>(&self, table: Table<'t>) -> Table<'t> {

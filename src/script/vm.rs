@@ -15,8 +15,8 @@ use super::sandbox::{self, MESSAGE_HANDLER, Sandbox};
 use super::source::{self, InputFindings, InputUses, SyntaxError, UNKNOWN_USES};
 use super::watchdog::Watchdog;
 use super::{
-    Host, Interrupter, Library, Limits, LoadError, Outcome, Program, Script, Stats, Stop, convert,
-    header, sha_of, stdlib,
+    Host, Interrupter, Library, Limits, LoadError, Outcome, Program, Script, Stats, Stop, Tick,
+    convert, header, sha_of, stdlib,
 };
 use crate::resp::Reply;
 
@@ -72,6 +72,10 @@ impl Vm {
 
     pub fn interrupter(&mut self) -> Interrupter {
         self.watchdog.interrupter()
+    }
+
+    pub fn tick(&self) -> Tick {
+        self.watchdog.signals.tick.clone()
     }
 
     /// Turns on [`Host::calling_from`], which slows each call.
@@ -265,7 +269,9 @@ impl Vm {
 
         let outcome = if stop.is_some() || problem.is_some() {
             reply.truncate(start);
-            report_failure(context, program, stop, problem, reply)
+            let outcome = report_failure(context, program, stop, problem, reply);
+            host.failed_at(&mut context.backtrace.borrow_mut());
+            outcome
         } else if reply.error_at(start).is_some() {
             Outcome::Failed
         } else {
@@ -399,9 +405,11 @@ fn report_failure(
         Some(stop) => format!("ERR Script {}. It was rolled back.", stop_reason(stop)).into(),
         None => problem.unwrap_or_default(),
     };
-    text.extend_from_slice(format!(" script: {}", program.label).as_bytes());
-    if let Some((chunk, line)) = context.location.take() {
-        text.extend_from_slice(&[b", on ", &chunk[..], format!(":{line}.").as_bytes()].concat());
+    text.reserve(128);
+    let mut append = |parts: &[&[u8]]| parts.iter().for_each(|part| text.extend_from_slice(part));
+    append(&[b" script: ", program.label.as_bytes()]);
+    if let Some((chunk, line)) = context.backtrace.borrow().location() {
+        append(&[b", on ", chunk, b":", itoa::Buffer::new().format(line).as_bytes(), b"."]);
     }
     reply.error(text);
     stop.map_or(Outcome::Failed, Outcome::Stopped)

@@ -5,7 +5,7 @@
 //! lasted too long, it posts a [`Notice`] and asks LuaJIT to call the hook, which reads it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::*};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -14,13 +14,14 @@ use parking_lot::Mutex;
 use super::lua::Hook;
 use super::{Limits, Stop};
 
-const TICK: Duration = Duration::from_millis(4);
+pub const TICK: Duration = Duration::from_millis(4);
 const IDLE_TICKS_BEFORE_SLEEP: u32 = 25;
 
 /// What the script's thread shares with the watchdog and with threads that may kill the script.
 #[derive(Default)]
 pub struct Signals {
     pub hook: Hook,
+    pub tick: Tick,
     /// Incremented at each start and end, so it is odd during a run and identifies that run.
     run: AtomicU64,
     busy_after_ms: AtomicU64,
@@ -32,6 +33,32 @@ pub struct Signals {
     awake: AtomicBool,
     shutting_down: AtomicBool,
     closed: AtomicBool,
+}
+
+/// A flag that the watchdog raises at every tick. It tells a host that time has passed, for far less
+/// than a reading of the clock costs.
+#[derive(Clone, Default)]
+pub struct Tick(Arc<AtomicU8>);
+
+impl Tick {
+    /// The value that the watchdog stores. The host's own are 0 and 1.
+    const NEW: u8 = 2;
+
+    #[inline(always)]
+    pub fn is_raised(&self) -> bool {
+        self.0.load(Relaxed) != 0
+    }
+
+    #[inline(always)]
+    pub fn set(&self, is_raised: bool) {
+        self.0.store(is_raised.into(), Relaxed);
+    }
+
+    /// Whether there has been a tick since the last time that this said yes. The flag stays raised.
+    #[inline]
+    pub fn take(&self) -> bool {
+        self.0.load(Relaxed) == Self::NEW && self.0.swap(1, Relaxed) == Self::NEW
+    }
 }
 
 /// A message to one run. It carries the run's number, so it can never affect a later run.
@@ -102,6 +129,7 @@ impl Signals {
     fn poll_until_closed(&self) {
         let (mut seen, mut since, mut idle_ticks) = (0, Instant::now(), 0);
         while !self.closed.load(Acquire) {
+            self.tick.0.store(Tick::NEW, Relaxed);
             let run = self.run.load(Acquire);
             if run != seen {
                 (seen, since, idle_ticks) = (run, Instant::now(), 0);

@@ -10,8 +10,15 @@ use crate::peer::PeerServer;
 use crate::support::generator::Generator;
 use crate::support::{Client, TestServer, show};
 
-const ONLY_HERE: [&str; 6] =
-    ["conflicts", "group", "group|force", "group|join", "group|help", "script|stats"];
+const ONLY_HERE: [&str; 7] = [
+    "conflicts",
+    "script|errors",
+    "group",
+    "group|force",
+    "group|join",
+    "group|help",
+    "script|stats",
+];
 const WITH_MORE_ARGUMENTS: [&str; 2] = ["multi", "unwatch"];
 
 fn is_extended(name: &str) -> bool {

@@ -4,6 +4,7 @@
 mod support;
 
 mod compiling;
+mod failures;
 mod generated;
 mod inputs;
 mod library_memory;

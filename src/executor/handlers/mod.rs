@@ -13,6 +13,7 @@ mod latency;
 mod payloads;
 mod pubsub;
 mod replication;
+mod script_errors;
 pub mod scripts;
 mod server;
 mod slowlog;
@@ -30,6 +31,7 @@ pub const FAMILIES: &[(&str, &[Row])] = &[
     ("connection", failover::CLIENT_COMMANDS),
     ("transactions", transactions::COMMANDS),
     ("scripting", scripts::COMMANDS),
+    ("scripting", script_errors::COMMANDS),
     ("scripting", functions::COMMANDS),
     ("scripting", payloads::FUNCTION_COMMANDS),
     ("generic", payloads::COMMANDS),

@@ -97,6 +97,7 @@ fn run_queue(unit: &mut Unit<'_>, queue: &Transaction, reply: &mut Reply) -> Com
     let is_operators =
         queue.any_has().contains(ADMIN) && !queue.any_has().intersects(WRITE | MAY_REPLICATE);
     let rolls_back = queue.wants_rollback() || unit.state.config.rollback_on_error && !is_operators;
+    let first_failure = unit.state.script_errors.next_id();
     let mut args = SmallVec::<[&[u8]; 16]>::new();
     reply.array(queue.queued().unwrap_or_default());
     for (at, (id, request)) in queue.commands().enumerate() {
@@ -109,6 +110,7 @@ fn run_queue(unit: &mut Unit<'_>, queue: &Transaction, reply: &mut Reply) -> Com
         }
         if rolls_back && let Some(cause) = reply.error_at(start) {
             unit.state.stats.transactions.rollbacks += 1;
+            unit.state.script_errors.note_rollback(first_failure);
             let lead = format!(
                 "EXECABORT Transaction rolled back because command {} ({}) failed: ",
                 at + 1,

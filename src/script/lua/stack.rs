@@ -37,6 +37,7 @@ struct RawGlobal {
 // The bindings lack these, or wrap them in code that costs time.
 unsafe extern "C-unwind" {
     fn lua_error(thread: *mut ffi::lua_State) -> !;
+    fn luaJIT_errorjump(thread: *mut ffi::lua_State) -> !;
     fn lua_pushlstring(thread: *mut ffi::lua_State, text: *const u8, len: usize);
     fn luaJIT_setmode(thread: *mut ffi::lua_State, index: c_int, mode: c_int) -> c_int;
     #[allow(improper_ctypes, reason = "Lua only hands the source back")]
@@ -58,11 +59,21 @@ pub trait Native: Fn(&mut Stack<'_>) -> usize + Copy {}
 
 impl<F: Fn(&mut Stack<'_>) -> usize + Copy> Native for F {}
 
+/// A native function returns this to raise the value on top. That is many times faster than
+/// [`Stack::raise`], since no Rust frame is left to unwind.
+pub const RAISE: usize = usize::MAX;
+
 unsafe extern "C-unwind" fn enter<F: Native>(thread: *mut ffi::lua_State) -> c_int {
     const { assert!(size_of::<F>() == 0, "a native function cannot capture anything") };
     // SAFETY: `F` has no bytes, and Lua calls this with a live thread of one of our states.
     let (function, mut stack) = unsafe { (std::mem::zeroed::<F>(), Stack::new(thread)) };
-    function(&mut stack).min(stack.len()) as c_int
+    let results = function(&mut stack);
+    if results == RAISE {
+        stack.expect_pushed(1);
+        // SAFETY: the value is there, and this frame, which is skipped, has nothing to drop.
+        unsafe { luaJIT_errorjump(thread) }
+    }
+    results.min(stack.len()) as c_int
 }
 
 /// Source text that the compiler is reading.
@@ -160,26 +171,6 @@ impl<'a> Stack<'a> {
             let link = *(*self.raw()).base.sub(1);
             link & FRAME_KIND == 0 && *(link as *const u32).sub(1) >> 24 == 1
         }
-    }
-
-    /// The chunk name and line of the innermost Lua code outside the chunk named `skipped`.
-    pub fn location(&self, skipped: &CStr) -> Option<(Vec<u8>, u32)> {
-        const LEVELS_SEARCHED: c_int = 32;
-        // SAFETY: the record is plain data, which Lua fills in for a level that exists.
-        unsafe {
-            let mut frame: ffi::lua_Debug = std::mem::zeroed();
-            for level in 0..LEVELS_SEARCHED {
-                if ffi::lua_getstack(self.thread, level, &mut frame) == 0 {
-                    break;
-                }
-                ffi::lua_getinfo(self.thread, c"Sl".as_ptr(), &mut frame);
-                if frame.currentline > 0 && CStr::from_ptr(frame.source) != skipped {
-                    let chunk = CStr::from_ptr(frame.source).to_bytes().to_vec();
-                    return Some((chunk, frame.currentline as u32));
-                }
-            }
-        }
-        None
     }
 
     /// The line of the `end` of a function, if it was defined in the chunk of this name.
