@@ -1,4 +1,5 @@
-//! What this member must be doing, given all that it knows.
+//! [`Duty`]: the role that this member should have and what its clients may do, derived from the
+//! [`Node`]. The executor brings the server into that state.
 
 use super::entry::Address;
 use super::leadership::{Fault, Leadership};
@@ -67,15 +68,15 @@ pub(super) fn duty(node: &Node) -> Duty {
     }
     let heard = node.primary_to_hear();
     let advertised = heard.clone().filter(|_| node.hears_primary()).map(|(_, address)| address);
-    let role = match heard.filter(|_| !node.is_outsider() && !node.is_forcing) {
+    let role = match heard.filter(|_| !node.has_foreign_data() && !node.is_forcing) {
         Some((ticket, primary)) => Role::Replica { ticket, primary },
         None => Role::Waiting,
     };
-    let trouble = trouble(node);
-    let is_overdue = node.awake - node.marks.waiting_since > 2 * node.settings.timeout;
+    let not_following = why_not_following(node);
+    let is_overdue = node.running_time - node.marks.waiting_since > 2 * node.settings.timeout;
     let is_between_primaries =
         node.marks.confirmed().is_some() && node.silence() <= node.settings.timeout;
-    let access = match trouble {
+    let access = match not_following {
         Some(reason) if node.marks.has_unconfirmed() && !is_between_primaries => {
             Access::Closed(reason)
         }
@@ -100,10 +101,10 @@ pub(super) fn gate(node: &Node, duty: &Duty) -> Gate {
 }
 
 /// Why a member that is not the primary is not following one.
-pub(super) fn trouble(node: &Node) -> Option<String> {
+pub(super) fn why_not_following(node: &Node) -> Option<String> {
     let name = &node.settings.name;
     let etcd = node.etcd.error.as_ref().map(|error| format!("etcd cannot be used: {error}"));
-    if node.is_outsider() {
+    if node.has_foreign_data() {
         return Some(format!(
             "this server holds data that is not from the group {name}; `tidelock group join` gives it up"
         ));
@@ -134,7 +135,7 @@ fn primary_access(node: &Node, leadership: &Leadership) -> Access {
     let faults = faults(node);
     let is_only_leaving = !faults.is_empty() && faults.iter().all(|it| it.1 == Fault::Leaving);
     let is_unconfirmed = node.marks.has_unconfirmed();
-    match shortage(node, &faults) {
+    match why_writes_are_refused(node, &faults) {
         _ if leadership.handover.is_some() => Access::WritesHeld,
         Some(_) if is_unconfirmed && is_only_leaving => Access::WritesHeld,
         Some(reason) if is_unconfirmed => {
@@ -154,21 +155,22 @@ fn primary_access(node: &Node, leadership: &Leadership) -> Access {
 
 /// Whether a primary has no lease, and cannot get one from etcd either.
 fn lacks_lease(node: &Node) -> bool {
-    node.member.lease_until(node.now) <= node.now && etcd_trouble(node).is_some()
+    node.member.lease_until(node.now) <= node.now && etcd_fault(node).is_some()
 }
 
-pub(super) fn etcd_trouble(node: &Node) -> Option<&str> {
+pub(super) fn etcd_fault(node: &Node) -> Option<&str> {
     node.etcd.error.as_deref().or(node.etcd.has_lost_record.then_some("it has lost the record"))
 }
 
-/// The members that the primary waits for in vain.
+/// The members that the primary waits for and that do not work, each with its fault.
 pub(super) fn faults(node: &Node) -> Vec<(MemberId, Fault)> {
-    let fault = |member| node.leadership.as_ref()?.fault(member, node.settings.timeout, node.awake);
+    let fault =
+        |member| node.leadership.as_ref()?.fault(member, node.settings.timeout, node.running_time);
     node.member.awaited().filter_map(|member| Some((member, fault(member)?))).collect()
 }
 
 /// Why a primary cannot take writes, not even by dropping its faulty members.
-pub(super) fn shortage(node: &Node, faults: &[(MemberId, Fault)]) -> Option<String> {
+pub(super) fn why_writes_are_refused(node: &Node, faults: &[(MemberId, Fault)]) -> Option<String> {
     let (entry, copies) = (node.entry.as_ref()?, node.settings.copies);
     let in_sync = &entry.record.in_sync;
     if !node.member.has_enough_copies() {
@@ -186,6 +188,6 @@ pub(super) fn shortage(node: &Node, faults: &[(MemberId, Fault)]) -> Option<Stri
             "the member {name} {fault}, which leaves {left} of the {copies} copies that group-copies asks for"
         ));
     }
-    let error = etcd_trouble(node)?;
+    let error = etcd_fault(node)?;
     Some(format!("the member {name} {fault}, and etcd cannot be used to drop it: {error}"))
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::messages::Report;
+use super::messages::HeartbeatReply;
 use super::node::STALL_TIMEOUTS;
 use super::protocol::{Member, MemberId, Millis};
 
@@ -17,7 +17,7 @@ pub struct Leadership {
 }
 
 pub struct Peer {
-    pub report: Report,
+    pub report: HeartbeatReply,
     pub heard_at: Millis,
     /// The client id of its replication link.
     link: Option<u64>,
@@ -40,11 +40,11 @@ pub enum Cause {
     /// FAILOVER. It is called off at the deadline.
     Planned,
     /// The primary is stopping, or cannot store writes. It goes ahead at the deadline.
-    Unfit,
+    SteppingDown,
     /// The other member has more of the previous epoch's stream.
-    Behind,
+    SuccessorIsAhead,
     /// The group has never had data, and the other server has.
-    Empty,
+    SuccessorBringsData,
 }
 
 /// Why an awaited member holds up writes.
@@ -78,17 +78,17 @@ impl Leadership {
         Self { started_at, peers: BTreeMap::new(), handover: None, is_refusing: false }
     }
 
-    /// While the executor is away, nothing is sent or heard on the replication links.
-    pub fn tick(&mut self, member: &Member, end: u64, is_executor_away: bool, now: Millis) {
+    /// While the executor is busy, nothing moves on the replication links, which is no peer's fault.
+    pub fn tick(&mut self, member: &Member, end: u64, is_executor_busy: bool, now: Millis) {
         for (id, peer) in &mut self.peers {
-            if is_executor_away || peer.is_following && member.stored_by(*id) >= Some(end) {
+            if is_executor_busy || peer.is_following && member.stored_by(*id) >= Some(end) {
                 peer.progressed_at = now;
             }
         }
     }
 
     /// False means that the group is full.
-    pub fn note_report(&mut self, member: MemberId, report: Report, now: Millis) -> bool {
+    pub fn note_report(&mut self, member: MemberId, report: HeartbeatReply, now: Millis) -> bool {
         // A server that has lost its folder comes back under a new id.
         self.peers
             .retain(|id, it| *id == member || !it.report.address.is_same_server(&report.address));
@@ -106,7 +106,7 @@ impl Leadership {
     pub fn admit(&mut self, member: MemberId, is_ahead: bool, client: u64, now: Millis) -> bool {
         let Some(peer) = self.peers.get_mut(&member) else { return false };
         if is_ahead && peer.report.priority > 0 && !peer.report.is_leaving {
-            self.handover.get_or_insert(Handover::new(member, Cause::Behind, None));
+            self.handover.get_or_insert(Handover::new(member, Cause::SuccessorIsAhead, None));
             return false;
         }
         if std::mem::take(&mut peer.is_following) {
@@ -141,16 +141,17 @@ impl Leadership {
 
     pub fn fault(&self, member: MemberId, timeout: Millis, now: Millis) -> Option<Fault> {
         // Longer than a replica waits, so that a primary that is cut off is replaced first.
-        let patience = timeout * 3 / 2;
+        let longest_silence = timeout * 3 / 2;
         let Some(peer) = self.peers.get(&member) else {
-            return (now - self.started_at > patience).then_some(Fault::Silent);
+            return (now - self.started_at > longest_silence).then_some(Fault::Silent);
         };
-        let stall = if peer.is_following { STALL_TIMEOUTS * timeout } else { patience };
-        if now - peer.heard_at > patience {
+        let longest_stall =
+            if peer.is_following { STALL_TIMEOUTS * timeout } else { longest_silence };
+        if now - peer.heard_at > longest_silence {
             Some(Fault::Silent)
         } else if !peer.report.can_store && !peer.is_following {
             Some(Fault::CannotStore)
-        } else if now - peer.progressed_at > stall {
+        } else if now - peer.progressed_at > longest_stall {
             Some(Fault::NotFollowing)
         } else {
             peer.report.is_leaving.then_some(Fault::Leaving)

@@ -8,7 +8,7 @@ use crate::commit::CommitNumber;
 /// Beyond this many, the newest mark is moved instead, which only makes its replies wait longer.
 const MAX_MARKS: usize = 1 << 16;
 
-/// Every commit up to `commit` is in the stream before `offset`.
+/// Pairs an offset with a commit number: every commit up to `commit` is in the stream before `offset`.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Mark {
     pub offset: u64,

@@ -8,7 +8,8 @@ use super::entry::Address;
 use super::position::GroupId;
 use super::protocol::MemberId;
 
-/// Says who opens a link, and whose primary it expects at the other end.
+/// Sent by a member that opens a link: its id, and the group and epoch whose primary it expects at
+/// the other end. It is no credential.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Ticket {
     pub group: GroupId,
@@ -51,7 +52,7 @@ pub struct MemberStatus {
 
 /// The answer to a heartbeat, which also grants a lease.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Report {
+pub struct HeartbeatReply {
     pub address: Address,
     /// Its `replica-priority`.
     pub priority: u32,

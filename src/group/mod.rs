@@ -13,7 +13,7 @@ mod messages;
 #[cfg(test)]
 mod model;
 mod node;
-mod orders;
+mod operator;
 mod policy;
 mod position;
 mod protocol;
@@ -30,7 +30,9 @@ pub use duty::{Access, Duty, Role};
 pub use entry::Address;
 pub use etcd::Etcd;
 pub use identity::member_id;
-pub use messages::{MemberStatus, Report, Status, Ticket, confirmation, parse_confirmation};
+pub use messages::{
+    HeartbeatReply, MemberStatus, Status, Ticket, confirmation, parse_confirmation,
+};
 pub use node::Node;
 pub use position::{Position, stream_id};
 pub use protocol::MemberId;
@@ -93,10 +95,10 @@ impl Group {
 
     /// The primary has confirmed the stream up to `offset`.
     pub fn note_confirmed(&self, offset: u64) {
-        self.confirm_after(|node| node.marks.confirm(offset, node.awake));
+        self.confirm_after(|node| node.marks.confirm(offset, node.running_time));
     }
 
-    /// A cheaper [`Self::update`] for the way of every write, which only moves the watermark.
+    /// A cheaper [`Self::update`] for the path that every write takes. It only moves the watermark.
     fn confirm_after(&self, change: impl FnOnce(&mut Node)) {
         let mut node = self.node.lock();
         let before = node.marks.confirmed_commit();

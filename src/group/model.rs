@@ -352,9 +352,9 @@ const SCENARIOS: &[(Scenario, &[Rule])] = &[
     (scenario(2, [2, 0, 1, 1, 0]), &[Rule::NewEpochAfterRestart]),
     (scenario(2, [1, 2, 0, 0, 0]), &[Rule::WaitForJoiningMembers, Rule::JoinOnlyWhenCaughtUp]),
     (scenario(1, [1, 2, 0, 0, 0]), &[Rule::KeepEnoughCopies]),
-    (scenario(3, [0, 1, 0, 0, 1]), &[Rule::OutwaitOwnGrants, Rule::ResignBeforeHandover]),
-    (scenario(2, [0, 1, 0, 1, 1]), &[Rule::OutwaitGrantsBeforeRestart]),
-    (scenario(2, [0, 3, 0, 0, 0]), &[Rule::OutwaitLeaseFromEtcd, Rule::GiveUpLeaseFromEtcdFirst]),
+    (scenario(3, [0, 1, 0, 0, 1]), &[Rule::WaitOutOwnGrants, Rule::ResignBeforeHandover]),
+    (scenario(2, [0, 1, 0, 1, 1]), &[Rule::WaitOutGrantsBeforeRestart]),
+    (scenario(2, [0, 3, 0, 0, 0]), &[Rule::WaitOutLeaseFromEtcd, Rule::GiveUpLeaseFromEtcdFirst]),
 ];
 
 fn assert_safe(scenario: Scenario) {

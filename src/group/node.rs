@@ -4,7 +4,7 @@ use super::entry::{Address, Entry};
 use super::etcd::Answer;
 use super::leadership::Leadership;
 use super::marks::{Mark, Marks};
-use super::messages::{Report, Status, Ticket};
+use super::messages::{HeartbeatReply, Status, Ticket};
 use super::position::Position;
 use super::protocol::{Member, MemberId, Millis};
 use super::settings::Settings;
@@ -12,8 +12,8 @@ use crate::commit::{CommitNumber, Watermark};
 use crate::config::Config;
 
 /// A longer gap between two events means that this process was not running.
-const LONGEST_GAP: Millis = 200;
-const HANDOVER_TIME: Millis = 200;
+const LONGEST_TICK: Millis = 200;
+const QUICK_POLLING_TIME: Millis = 200;
 /// Work that makes no progress for this many times `group-timeout` has stalled.
 pub(super) const STALL_TIMEOUTS: Millis = 10;
 
@@ -22,9 +22,9 @@ pub struct Node {
     pub(super) settings: Settings,
     /// The time for leases.
     pub(super) now: Millis,
-    /// The time for suspicion. It stands still while this process does, so that a member that was
-    /// paused does not blame the others for the silence.
-    pub(super) awake: Millis,
+    /// The time for timeouts. It does not advance while this process is paused, so that a member
+    /// that was paused does not take the others for dead.
+    pub(super) running_time: Millis,
     pub(super) entry: Option<Entry>,
     pub(super) etcd: EtcdState,
     pub(super) data: Position,
@@ -35,9 +35,11 @@ pub struct Node {
     pub(super) primary: PrimaryState,
     /// How many times in a row it was deposed without being able to take writes.
     pub(super) failed_terms: u32,
-    /// An operator wants this member's data to be the group's, or to be replaced by the group's.
+    /// After GROUP FORCE: this member's data is to become the group's.
     pub(super) is_forcing: bool,
+    /// After GROUP JOIN: the group's data may replace this member's.
     pub(super) gives_up_data: bool,
+    /// The server is shutting down.
     pub(super) is_leaving: bool,
     pub(super) last_advertised: Option<Address>,
     pub(super) has_stopped: bool,
@@ -54,7 +56,7 @@ pub(super) struct EtcdState {
     pub has_other_group: bool,
     pub read_due: Millis,
     /// A new record is expected, so it is read often until this time.
-    pub hurries_until: Millis,
+    pub polls_quickly_until: Millis,
 }
 
 #[derive(Default)]
@@ -86,7 +88,7 @@ impl Node {
             member: Member::start(id, settings.copies, now),
             settings,
             now,
-            awake: 0,
+            running_time: 0,
             entry: None,
             etcd: EtcdState::default(),
             data: Position::default(),
@@ -127,22 +129,23 @@ impl Node {
     }
 
     pub(super) fn advance_to(&mut self, now: Millis) {
-        self.awake += LONGEST_GAP.min(now - self.now);
+        self.running_time += LONGEST_TICK.min(now - self.now);
         self.now = now;
     }
 
-    /// Call it often. A script that runs long keeps the executor from everything else, with no fault.
+    /// Call it often. An executor that is busy with a slow script does not count as stalled.
     pub fn tick(&mut self, watermark: &Watermark, is_script_running: bool) {
         let (executor, stored) = (&mut self.executor, watermark.released());
-        let is_executor_away = self.awake - executor.seen_at > LONGEST_GAP || is_script_running;
+        let is_executor_busy =
+            self.running_time - executor.seen_at > LONGEST_TICK || is_script_running;
         if stored != executor.stored.0 || stored >= watermark.committed() || is_script_running {
-            executor.stored = (stored, self.awake);
+            executor.stored = (stored, self.running_time);
         }
         if is_script_running {
-            executor.seen_at = self.awake;
+            executor.seen_at = self.running_time;
         }
         if let Some(leadership) = &mut self.leadership {
-            leadership.tick(&self.member, self.data.offset, is_executor_away, self.awake);
+            leadership.tick(&self.member, self.data.offset, is_executor_busy, self.running_time);
         }
     }
 
@@ -150,7 +153,7 @@ impl Node {
     pub(super) fn storage_fault(&self) -> Option<&str> {
         let ExecutorState { seen_at, stored: (_, stored_at), disk_fault, .. } = &self.executor;
         let has_stalled =
-            self.awake - seen_at.min(stored_at) > STALL_TIMEOUTS * self.settings.timeout;
+            self.running_time - seen_at.min(stored_at) > STALL_TIMEOUTS * self.settings.timeout;
         disk_fault.as_deref().or(has_stalled.then_some("its disk does not respond"))
     }
 
@@ -173,7 +176,7 @@ impl Node {
             .as_ref()
             .zip(entry.as_ref())
             .is_some_and(|(old, new)| old.group != new.group);
-        self.etcd.has_lost_record = self.is_step_back(entry.as_ref());
+        self.etcd.has_lost_record = self.has_record_regressed(entry.as_ref());
         if self.etcd.has_lost_record {
             return;
         }
@@ -181,19 +184,20 @@ impl Node {
         self.member.observe(entry.as_ref().map(|it| it.record.clone()), asked_at, self.now);
         self.entry = entry;
         if self.epoch() != epoch {
-            self.etcd.hurries_until = 0;
-            self.primary = PrimaryState { silent_since: self.awake, ..PrimaryState::default() };
+            self.etcd.polls_quickly_until = 0;
+            self.primary =
+                PrimaryState { silent_since: self.running_time, ..PrimaryState::default() };
         }
         if self.member.leads() != led {
             let was_refusing = self.leadership.as_ref().is_some_and(|it| it.is_refusing);
             self.failed_terms += u32::from(was_refusing);
-            self.leadership = self.member.leads().map(|_| Leadership::new(self.awake));
+            self.leadership = self.member.leads().map(|_| Leadership::new(self.running_time));
             self.is_forcing &= self.leadership.is_none();
         }
     }
 
     /// Whether etcd has been emptied, or restored from a backup.
-    fn is_step_back(&self, new: Option<&Entry>) -> bool {
+    fn has_record_regressed(&self, new: Option<&Entry>) -> bool {
         let order = |entry: &Entry| (entry.record.epoch, entry.record.serial);
         match (&self.entry, new) {
             (Some(old), Some(new)) => old.group != new.group || order(new) < order(old),
@@ -211,14 +215,14 @@ impl Node {
     }
 
     /// Whether following the primary would replace data that did not come from this group.
-    pub(super) fn is_outsider(&self) -> bool {
+    pub(super) fn has_foreign_data(&self) -> bool {
         let is_foreign = self.entry.as_ref().is_some_and(|entry| entry.group != self.data.group);
         is_foreign && self.data.offset > 0 && !self.is_in_sync() && !self.gives_up_data
     }
 
     pub(super) fn note_position(&mut self, position: Position, commit: CommitNumber) {
         self.data = position;
-        self.marks.add(Mark { offset: position.offset, commit }, self.awake);
+        self.marks.add(Mark { offset: position.offset, commit }, self.running_time);
     }
 
     /// The data was loaded anew, so nothing is known of how much of it is confirmed.
@@ -231,7 +235,7 @@ impl Node {
     pub(super) fn resign(&mut self) {
         self.member.resign();
         if self.leadership.take().is_some() {
-            self.primary.silent_since = self.awake;
+            self.primary.silent_since = self.running_time;
         }
     }
 
@@ -242,7 +246,7 @@ impl Node {
             self.member.begin(self.data.offset);
             // Nobody else can take over, so all that it holds will be kept.
             if self.member.awaited().next().is_none() {
-                self.marks.confirm(self.data.offset, self.awake);
+                self.marks.confirm(self.data.offset, self.running_time);
             }
         }
     }
@@ -250,7 +254,7 @@ impl Node {
     pub fn note_executor(&mut self, holds_writes: bool, disk_fault: Option<String>) {
         let executor = &mut self.executor;
         (executor.holds_writes, executor.disk_fault) = (holds_writes, disk_fault);
-        executor.seen_at = self.awake;
+        executor.seen_at = self.running_time;
     }
 
     /// Whether the protocol and the executor agree that this is the primary.
@@ -262,7 +266,7 @@ impl Node {
         if self.is_acting_primary()
             && let Some(offset) = self.member.confirm(self.data.offset)
         {
-            self.marks.confirm(offset, self.awake);
+            self.marks.confirm(offset, self.running_time);
         }
     }
 }
@@ -270,7 +274,7 @@ impl Node {
 /// The primary's end of the links.
 impl Node {
     /// Whether this is the primary that the ticket's holder expects.
-    pub fn honours(&self, ticket: Ticket) -> bool {
+    pub fn is_primary_for(&self, ticket: Ticket) -> bool {
         let is_same_group = self.entry.as_ref().is_some_and(|entry| entry.group == ticket.group);
         is_same_group && self.is_acting_primary() && self.executor.leads == Some(ticket.epoch)
     }
@@ -280,10 +284,10 @@ impl Node {
         self.now
     }
 
-    pub fn note_report(&mut self, ticket: Ticket, report: Report, sent_at: Millis) {
-        if self.honours(ticket)
+    pub fn note_report(&mut self, ticket: Ticket, report: HeartbeatReply, sent_at: Millis) {
+        if self.is_primary_for(ticket)
             && let Some(leadership) = &mut self.leadership
-            && leadership.note_report(ticket.member, report, self.awake)
+            && leadership.note_report(ticket.member, report, self.running_time)
         {
             self.member.note_grant(ticket.member, ticket.epoch, sent_at);
         }
@@ -292,16 +296,16 @@ impl Node {
     /// Whether the member may be sent the stream now. `theirs` is where its data stands.
     pub fn admit_replica(&mut self, ticket: Ticket, theirs: Option<Position>, client: u64) -> bool {
         let is_in_sync = self.member.record().is_some_and(|it| it.in_sync.contains(&ticket.member));
-        // Its last writes are worth keeping, since dropping them would take a full sync.
+        // Handing over to it is cheaper than making it drop its last writes.
         let is_ahead = theirs.is_some_and(|theirs| {
             theirs.group == self.data.group
                 && (self.data.epoch..ticket.epoch).contains(&theirs.epoch)
                 && theirs.offset > self.data.offset
         });
         self.wakes_etcd_thread |= is_ahead;
-        self.honours(ticket)
+        self.is_primary_for(ticket)
             && self.leadership.as_mut().is_some_and(|leadership| {
-                leadership.admit(ticket.member, is_in_sync && is_ahead, client, self.awake)
+                leadership.admit(ticket.member, is_in_sync && is_ahead, client, self.running_time)
             })
     }
 
@@ -310,11 +314,11 @@ impl Node {
         let has_advanced = self.member.stored_by(ticket.member) < Some(offset);
         let Some(leadership) = &mut self.leadership else { return false };
         self.member.note_stored(ticket.member, ticket.epoch, offset.min(self.data.offset));
-        leadership.note_stored(ticket.member, has_advanced, self.awake)
+        leadership.note_stored(ticket.member, has_advanced, self.running_time)
     }
 
     pub fn note_replica_gone(&mut self, client: u64) {
-        self.leadership.iter_mut().for_each(|it| it.note_link_closed(client, self.awake));
+        self.leadership.iter_mut().for_each(|it| it.note_link_closed(client, self.running_time));
     }
 
     /// The latest confirmed offset, and the commit that must be stored here before replicas hear of it.
@@ -334,18 +338,18 @@ impl Node {
     }
 
     /// `None` means that the heartbeat is from a deposed primary.
-    pub fn answer_heartbeat(&mut self, ticket: Ticket, status: Status) -> Option<Report> {
+    pub fn answer_heartbeat(&mut self, ticket: Ticket, status: Status) -> Option<HeartbeatReply> {
         self.member.grant_lease(ticket.epoch, self.now).then_some(())?;
         if status.refusal.is_none() {
             self.failed_terms = 0;
         }
-        (self.primary.silent_since, self.primary.status) = (self.awake, Some(status));
-        Some(Report {
+        (self.primary.silent_since, self.primary.status) = (self.running_time, Some(status));
+        Some(HeartbeatReply {
             address: self.settings.address.clone(),
             priority: self.settings.priority,
             can_store: self.storage_fault().is_none(),
             is_leaving: self.is_leaving,
-            brings_data: self.is_outsider() && self.data.group == 0,
+            brings_data: self.has_foreign_data() && self.data.group == 0,
         })
     }
 
@@ -354,16 +358,16 @@ impl Node {
     }
 
     pub(super) fn silence(&self) -> Millis {
-        self.awake - self.primary.silent_since
+        self.running_time - self.primary.silent_since
     }
 
-    /// A primary closes its links just before it names its successor.
+    /// A primary closes its links just before it names its successor, so a new record is likely.
     pub fn note_heartbeats_ended(&mut self) {
-        self.etcd.hurries_until = self.now + HANDOVER_TIME;
+        self.etcd.polls_quickly_until = self.now + QUICK_POLLING_TIME;
     }
 
     pub fn note_link_up(&mut self) {
-        self.marks.waiting_since = self.awake;
+        self.marks.waiting_since = self.running_time;
     }
 
     /// While the primary is silent: the members to try, to learn whether this one is cut off itself.
@@ -374,6 +378,6 @@ impl Node {
     }
 
     pub fn note_probe_answered(&mut self) {
-        self.primary.reached_other_at = Some(self.awake);
+        self.primary.reached_other_at = Some(self.running_time);
     }
 }

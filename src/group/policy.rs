@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use super::duty::{etcd_trouble, faults, shortage};
+use super::duty::{etcd_fault, faults, why_writes_are_refused};
 use super::entry::{Address, Entry};
 use super::etcd::Request;
 use super::leadership::{Cause, Handover, MAX_MEMBERS};
@@ -13,7 +13,7 @@ use super::protocol::{MemberId, Millis, Record};
 
 /// Well below the length of a lease, which a read may have to renew.
 const READ_PERIOD: Millis = 200;
-const HURRIED_READ_PERIOD: Millis = 4;
+const QUICK_READ_PERIOD: Millis = 4;
 const PAUSE: Millis = 25;
 /// A member is waited for, so that it can join, once it is this close.
 const JOINING_LAG_BYTES: u64 = 1 << 20;
@@ -28,11 +28,11 @@ pub(super) fn pause(node: &Node) -> Millis {
 }
 
 fn read_period(node: &Node) -> Millis {
-    if node.now < node.etcd.hurries_until { HURRIED_READ_PERIOD } else { READ_PERIOD }
+    if node.now < node.etcd.polls_quickly_until { QUICK_READ_PERIOD } else { READ_PERIOD }
 }
 
 pub(super) fn next_request(node: &mut Node) -> Option<Request> {
-    let is_refusing = shortage(node, &faults(node)).is_some();
+    let is_refusing = why_writes_are_refused(node, &faults(node)).is_some();
     if let Some(leadership) = &mut node.leadership {
         leadership.is_refusing = is_refusing;
         // Resigning now would leave the group with no primary.
@@ -88,7 +88,7 @@ fn members(node: &Node) -> BTreeMap<MemberId, Address> {
     let present: BTreeMap<_, _> =
         peers.chain([(node.member.id, node.settings.address.clone())]).collect();
     let keeps_absent =
-        node.awake - leadership.started_at < FORGET_AFTER && members.len() < MAX_MEMBERS;
+        node.running_time - leadership.started_at < FORGET_AFTER && members.len() < MAX_MEMBERS;
     members.retain(|id, address| {
         let is_replaced = present.values().any(|other| other.is_same_server(address));
         record.in_sync.contains(id) || keeps_absent && !is_replaced
@@ -102,28 +102,29 @@ fn take_over(node: &mut Node) -> Option<Record> {
     let is_only_candidate = entry.record.in_sync.len() == 1;
     let is_willing = node.settings.priority > 0 && node.storage_fault().is_none();
     // Two members that reach etcd but not each other would otherwise take turns every second.
-    let mut patience =
+    let mut delay =
         (timeout << node.failed_terms.min(4)) + Millis::from(node.settings.priority.min(200));
     if entry.record.primary == node.member.id {
         // It has restarted, and has no backlog from which the others could resume.
-        patience += timeout / 2;
+        delay += timeout / 2;
     }
-    let has_company = node.primary.reached_other_at.is_some_and(|at| node.awake - at < timeout);
-    if !has_company && entry.members.len() > 2 && node.settings.copies > 1 {
+    let reaches_another_member =
+        node.primary.reached_other_at.is_some_and(|at| node.running_time - at < timeout);
+    if !reaches_another_member && entry.members.len() > 2 && node.settings.copies > 1 {
         // It may be the one that is cut off, and the primary should get to drop it first.
-        patience += 2 * timeout;
+        delay += 2 * timeout;
     }
-    let is_due = is_only_candidate || is_willing && node.silence() > patience;
+    let is_due = is_only_candidate || is_willing && node.silence() > delay;
     let record = node.member.propose_takeover().filter(|_| is_due && !node.is_leaving)?;
     tracing::warn!("Taking over, after {} ms without a primary", node.silence());
     Some(record)
 }
 
 fn as_primary(node: &mut Node) -> Option<Record> {
-    let (now, awake, faults) = (node.now, node.awake, faults(node));
+    let (now, running_time, faults) = (node.now, node.running_time, faults(node));
     let is_awaited: Vec<_> = node.member.awaited().collect();
     let peers = &mut node.leadership.as_mut()?.peers;
-    peers.retain(|id, peer| awake - peer.heard_at < FORGET_AFTER || is_awaited.contains(id));
+    peers.retain(|id, peer| running_time - peer.heard_at < FORGET_AFTER || is_awaited.contains(id));
     if !node.is_acting_primary() {
         return None;
     }
@@ -132,9 +133,9 @@ fn as_primary(node: &mut Node) -> Option<Record> {
         node.resign();
         return Some(record);
     }
-    let is_short = shortage(node, &faults).is_some();
+    let is_refusing = why_writes_are_refused(node, &faults).is_some();
     for &(member, fault) in &faults {
-        if (!is_short || node.member.joining() == Some(member))
+        if (!is_refusing || node.member.joining() == Some(member))
             && let Some(record) = node.member.propose_eviction(member)
         {
             let name = node.entry.as_ref()?.name_of(member);
@@ -145,9 +146,9 @@ fn as_primary(node: &mut Node) -> Option<Record> {
     if let Some(record) = add_member(node) {
         return Some(record);
     }
-    if is_short && node.member.is_serving(now) && node.member.lease_until(now) <= now {
+    if is_refusing && node.member.is_serving(now) && node.member.lease_until(now) <= now {
         return node.member.propose_leases_from_etcd();
-    } else if is_short || !faults.is_empty() || node.member.lease_from_members() <= now {
+    } else if is_refusing || !faults.is_empty() || node.member.lease_from_members() <= now {
         return None;
     }
     node.failed_terms = 0;
@@ -159,9 +160,9 @@ fn add_member(node: &mut Node) -> Option<Record> {
     for (&id, peer) in &leadership.peers {
         let is_close =
             node.member.stored_by(id).is_some_and(|it| node.data.offset - it <= JOINING_LAG_BYTES);
-        let is_well = leadership.fault(id, node.settings.timeout, node.awake).is_none();
-        let is_heard = node.awake - peer.heard_at < node.settings.timeout / 2;
-        if peer.is_following && is_close && is_well && is_heard {
+        let is_healthy = leadership.fault(id, node.settings.timeout, node.running_time).is_none();
+        let is_heard = node.running_time - peer.heard_at < node.settings.timeout / 2;
+        if peer.is_following && is_close && is_healthy && is_heard {
             node.member.await_member(id);
         }
     }
@@ -179,29 +180,33 @@ pub(super) fn successors(node: &Node) -> Vec<(MemberId, &Address)> {
     let timeout = node.settings.timeout;
     let mut peers: Vec<_> = leadership.peers.iter().collect();
     peers.retain(|(id, peer)| {
-        let is_fit = peer.is_following && peer.report.can_store && peer.report.priority > 0;
-        let is_well = leadership.fault(**id, timeout, node.awake).is_none();
-        record.in_sync.contains(id) && is_fit && is_well && node.awake - peer.heard_at < timeout
+        let is_eligible = peer.is_following && peer.report.can_store && peer.report.priority > 0;
+        let is_healthy = leadership.fault(**id, timeout, node.running_time).is_none();
+        record.in_sync.contains(id)
+            && is_eligible
+            && is_healthy
+            && node.running_time - peer.heard_at < timeout
     });
     peers.sort_by_key(|(_, peer)| peer.report.priority);
     peers.into_iter().map(|(id, peer)| (*id, &peer.report.address)).collect()
 }
 
-/// Starts the handovers that nobody has asked for.
+/// Starts a handover if this member is stopping or cannot store writes, or if the group is empty and
+/// another member brings data.
 fn consider_handover(node: &mut Node) -> Option<()> {
     let leadership = node.leadership.as_ref().filter(|it| it.handover.is_none())?;
     let handover = if node.is_leaving || node.storage_fault().is_some() {
-        let (to, _) = *successors(node).first().filter(|_| etcd_trouble(node).is_none())?;
+        let (to, _) = *successors(node).first().filter(|_| etcd_fault(node).is_none())?;
         tracing::warn!(
             "Stepping down: {}",
             node.storage_fault().unwrap_or("the server is stopping")
         );
-        Handover::new(to, Cause::Unfit, Some(node.awake + node.settings.timeout / 2))
+        Handover::new(to, Cause::SteppingDown, Some(node.running_time + node.settings.timeout / 2))
     } else {
         let mut peers = leadership.peers.iter().filter(|_| node.data.offset == 0);
-        let is_heard = |at: Millis| node.awake - at < node.settings.timeout / 2;
+        let is_heard = |at: Millis| node.running_time - at < node.settings.timeout / 2;
         let (to, _) = peers.find(|(_, it)| it.report.brings_data && is_heard(it.heard_at))?;
-        Handover::new(*to, Cause::Empty, None)
+        Handover::new(*to, Cause::SuccessorBringsData, None)
     };
     node.leadership.as_mut()?.handover = Some(handover);
     None
@@ -209,33 +214,33 @@ fn consider_handover(node: &mut Node) -> Option<()> {
 
 /// Gives the record that ends the handover, once that is due.
 fn hand_over(node: &mut Node) -> Option<Record> {
-    let (end, now, awake) = (node.data.offset, node.now, node.awake);
-    let is_fit = |to| successors(node).iter().any(|(id, _)| *id == to);
+    let (end, now, running_time) = (node.data.offset, node.now, node.running_time);
+    let is_eligible = |to| successors(node).iter().any(|(id, _)| *id == to);
     let &Handover { to, cause, deadline, .. } = node.leadership.as_ref()?.handover.as_ref()?;
-    let is_late = deadline.is_some_and(|deadline| awake > deadline);
-    let is_off = match cause {
-        Cause::Planned => is_late || !is_fit(to) || node.leadership.as_ref()?.is_refusing,
-        Cause::Unfit => !is_fit(to),
-        Cause::Behind => !node.member.record()?.in_sync.contains(&to),
-        Cause::Empty => end > 0,
+    let is_late = deadline.is_some_and(|deadline| running_time > deadline);
+    let is_called_off = match cause {
+        Cause::Planned => is_late || !is_eligible(to) || node.leadership.as_ref()?.is_refusing,
+        Cause::SteppingDown => !is_eligible(to),
+        Cause::SuccessorIsAhead => !node.member.record()?.in_sync.contains(&to),
+        Cause::SuccessorBringsData => end > 0,
     };
     let is_drained = node.executor.holds_writes
-        && (cause == Cause::Empty
+        && (cause == Cause::SuccessorBringsData
             || node.executor.has_stored_all && node.member.confirm(end) == Some(end));
     let slot = &mut node.leadership.as_mut()?.handover;
-    if is_off {
+    if is_called_off {
         tracing::warn!("The handover to {} is called off", node.entry.as_ref()?.name_of(to));
         *slot = None;
         return None;
     }
     let drained_at = &mut slot.as_mut()?.drained_at;
-    *drained_at = is_drained.then(|| drained_at.unwrap_or(awake));
-    let is_due = drained_at.is_some_and(|at| awake - at >= REPLY_TIME);
+    *drained_at = is_drained.then(|| drained_at.unwrap_or(running_time));
+    let is_due = drained_at.is_some_and(|at| running_time - at >= REPLY_TIME);
     match cause {
-        Cause::Empty if is_due => node.member.propose_new_founder(to, now),
-        Cause::Behind => node.member.propose_handover(to, false, now),
-        Cause::Planned | Cause::Unfit if is_due || is_late => {
-            node.member.propose_handover(to, cause == Cause::Unfit, now)
+        Cause::SuccessorBringsData if is_due => node.member.propose_new_founder(to, now),
+        Cause::SuccessorIsAhead => node.member.propose_handover(to, false, now),
+        Cause::Planned | Cause::SteppingDown if is_due || is_late => {
+            node.member.propose_handover(to, cause == Cause::SteppingDown, now)
         }
         _ => None,
     }

@@ -57,9 +57,9 @@ pub enum Rule {
     WaitForJoiningMembers,
     JoinOnlyWhenCaughtUp,
     KeepEnoughCopies,
-    OutwaitOwnGrants,
-    OutwaitGrantsBeforeRestart,
-    OutwaitLeaseFromEtcd,
+    WaitOutOwnGrants,
+    WaitOutGrantsBeforeRestart,
+    WaitOutLeaseFromEtcd,
     GiveUpLeaseFromEtcdFirst,
     ResignBeforeHandover,
 }
@@ -70,8 +70,9 @@ pub struct Member {
     /// The least number of members that must store a write.
     pub copies: usize,
     record: Option<Record>,
-    /// This member may have been the primary of this epoch already, and must not be so again.
-    spent_epoch: Option<u64>,
+    /// It may lead only epochs after this one. At the start it is the record's epoch, since the
+    /// member may have led that before a restart.
+    last_used_epoch: Option<u64>,
     /// When the last lease that it has granted runs out.
     granted_until: Millis,
     started_at: Millis,
@@ -109,7 +110,7 @@ impl Member {
             id,
             copies,
             record: None,
-            spent_epoch: None,
+            last_used_epoch: None,
             granted_until: 0,
             started_at: now,
             term: None,
@@ -132,15 +133,15 @@ impl Member {
     /// Takes etcd's answer to a request that was sent at `asked_at`. Answers must come in order.
     pub fn observe(&mut self, record: Option<Record>, asked_at: Millis, now: Millis) {
         let epoch = record.as_ref().map_or(0, |record| record.epoch);
-        let spent_before = if self.obeys(Rule::NewEpochAfterRestart) { epoch } else { 0 };
-        let spent_epoch = *self.spent_epoch.get_or_insert(spent_before);
+        let used_before_start = if self.obeys(Rule::NewEpochAfterRestart) { epoch } else { 0 };
+        let last_used_epoch = *self.last_used_epoch.get_or_insert(used_before_start);
         let Some(record) = record else { return };
         if record.primary != self.id {
             self.term = None;
-        } else if epoch > spent_epoch {
+        } else if epoch > last_used_epoch {
             let serves_from = self.earlier_leases_end(&record, now);
             self.term = Some(Term { serves_from, ..Term::default() });
-            self.spent_epoch = Some(epoch);
+            self.last_used_epoch = Some(epoch);
         }
         if let Some(term) = &mut self.term {
             term.joining.take_if(|(_, based_on)| based_on.is_some_and(|it| it < record.serial));
@@ -154,11 +155,11 @@ impl Member {
     fn earlier_leases_end(&self, record: &Record, now: Millis) -> Millis {
         // It does not know what it granted before a restart.
         let forgotten =
-            self.obeys(Rule::OutwaitGrantsBeforeRestart).then(|| self.started_at + LEASE_WAIT);
+            self.obeys(Rule::WaitOutGrantsBeforeRestart).then(|| self.started_at + LEASE_WAIT);
         match record.leases {
             Leases::Surrendered => 0,
-            Leases::FromEtcd if self.obeys(Rule::OutwaitLeaseFromEtcd) => now + LEASE_WAIT,
-            _ if self.obeys(Rule::OutwaitOwnGrants) => {
+            Leases::FromEtcd if self.obeys(Rule::WaitOutLeaseFromEtcd) => now + LEASE_WAIT,
+            _ if self.obeys(Rule::WaitOutOwnGrants) => {
                 self.granted_until.max(forgotten.unwrap_or(0))
             }
             _ => 0,
@@ -222,7 +223,7 @@ impl Member {
 impl Member {
     /// The epoch of which it is the primary, as far as it knows.
     pub fn leads(&self) -> Option<u64> {
-        self.term.as_ref().and(self.spent_epoch)
+        self.term.as_ref().and(self.last_used_epoch)
     }
 
     /// Whether it is the primary, and every lease of an earlier one has run out.

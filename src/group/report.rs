@@ -1,6 +1,6 @@
 //! Describes the group: to the other members, in INFO, and in the server's log.
 
-use super::duty::{Access, Duty, Role, duty, etcd_trouble, trouble};
+use super::duty::{Access, Duty, Role, duty, etcd_fault, why_not_following};
 use super::messages::{MemberStatus, Status};
 use super::node::Node;
 use crate::info::Info;
@@ -13,12 +13,13 @@ impl Node {
         }
         let refusal = match self.leadership {
             Some(_) => duty(self).access.refusal().or(self.storage_fault()).map(String::from),
-            None => trouble(self),
+            None => why_not_following(self),
         };
         let Some(entry) = &self.entry else { return Status { members: Vec::new(), refusal } };
         let members = entry.members.iter().map(|(&id, address)| {
             let peer = self.leadership.as_ref().and_then(|leadership| leadership.peers.get(&id));
-            let is_heard = peer.is_some_and(|it| self.awake - it.heard_at <= self.settings.timeout);
+            let is_heard =
+                peer.is_some_and(|it| self.running_time - it.heard_at <= self.settings.timeout);
             let stored =
                 self.member.stored_by(id).filter(|_| peer.is_some_and(|it| it.is_following));
             let is_primary = id == entry.record.primary;
@@ -52,11 +53,12 @@ impl Node {
         info.field("group_forced", u8::from(self.member.record().is_some_and(|it| it.is_forced)));
         info.field("group_data_epoch", self.data.epoch);
         info.field("group_data_offset", self.data.offset);
-        info.field("group_etcd_status", if etcd_trouble(self).is_some() { "down" } else { "up" });
-        if let Some(error) = etcd_trouble(self) {
+        info.field("group_etcd_status", if etcd_fault(self).is_some() { "down" } else { "up" });
+        if let Some(error) = etcd_fault(self) {
             info.field("group_etcd_error", error);
         }
-        let refusal = trouble(self).filter(|_| self.leadership.is_none()).or(status.refusal);
+        let refusal =
+            why_not_following(self).filter(|_| self.leadership.is_none()).or(status.refusal);
         let unless_refused = if duty.access == Access::WritesHeld { "held" } else { "accepted" };
         info.field("group_writes", if refusal.is_some() { "refused" } else { unless_refused });
         if let Some(reason) = refusal {

@@ -36,14 +36,15 @@ pub async fn send_heartbeats(
     let transport = Arc::into_inner(transport)?.move_to_this_runtime().ok()?;
     let mut link = Conversation::new(Link { transport: &transport, shared: &hub.shared });
     let (mut duty, deadline) = (group.duty(), Instant::now() + ADMISSION_TIME);
-    while !group.inspect(|node| node.honours(ticket)) {
+    while !group.inspect(|node| node.is_primary_for(ticket)) {
         group.update(Node::refresh);
         tokio::time::timeout_at(deadline, duty.changed()).await.ok()?.ok()?;
     }
     loop {
         duty.mark_unchanged();
-        let (status, sent_at) = group
-            .update(|node| node.honours(ticket).then(|| (node.status(), node.lease_clock())))?;
+        let (status, sent_at) = group.update(|node| {
+            node.is_primary_for(ticket).then(|| (node.status(), node.lease_clock()))
+        })?;
         link.patience = Some(3 * group_timeout(group));
         send(&mut link, &status).await.ok()?;
         let report = receive(&mut link).await.ok()?;

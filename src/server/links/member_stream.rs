@@ -23,7 +23,7 @@ use crate::replication::{LinkError, Primary};
 use crate::resp::write_request;
 use crate::server::hub::Hub;
 
-/// A confirmation rides on the next units. If none come this soon, it is sent alone.
+/// A confirmation is sent with the next units. If none come this soon, it is sent alone.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(1);
 /// While it does not come, the pause doubles up to this.
 const LONGEST_PAUSE: Duration = Duration::from_millis(16);

@@ -1,6 +1,6 @@
 //! What an operator can ask of a member. An error is the reason for a refusal.
 
-use super::duty::{etcd_trouble, faults, shortage};
+use super::duty::{etcd_fault, faults, why_writes_are_refused};
 use super::leadership::{Cause, Handover};
 use super::node::Node;
 use super::policy::successors;
@@ -12,9 +12,9 @@ impl Node {
         target: Option<&(String, u16)>,
         timeout_millis: Option<u64>,
     ) -> Result<(), String> {
-        if let Some(error) = etcd_trouble(self) {
+        if let Some(error) = etcd_fault(self) {
             return Err(format!("FAILOVER needs etcd, which cannot be used: {error}"));
-        } else if let Some(reason) = shortage(self, &faults(self)) {
+        } else if let Some(reason) = why_writes_are_refused(self, &faults(self)) {
             return Err(format!("FAILOVER is not possible while {reason}"));
         }
         let mut successors = successors(self).into_iter();
@@ -24,7 +24,7 @@ impl Node {
             Some(_) => "FAILOVER target HOST and PORT is not an in-sync member that may take over.",
             None => "FAILOVER requires an in-sync member that may take over.",
         })?;
-        let deadline = timeout_millis.map(|millis| self.awake.saturating_add(millis));
+        let deadline = timeout_millis.map(|millis| self.running_time.saturating_add(millis));
         if let Some(leadership) = &mut self.leadership {
             leadership.handover = Some(Handover::new(to, Cause::Planned, deadline));
         }
@@ -48,7 +48,8 @@ impl Node {
             return Err(format!("etcd cannot be used: {error}"));
         } else if let Some(fault) = self.storage_fault() {
             return Err(format!("this member cannot store writes: {fault}"));
-        } else if self.leadership.is_some() && shortage(self, &faults(self)).is_none() {
+        } else if self.leadership.is_some() && why_writes_are_refused(self, &faults(self)).is_none()
+        {
             return Err("the group takes writes, so there is nothing to force".into());
         } else if let Some((_, primary)) = self.primary_to_hear().filter(|_| self.hears_primary()) {
             return Err(format!(
@@ -80,7 +81,7 @@ impl Node {
 
     /// Lets the group's data replace what this server brought with it.
     pub fn give_up_data(&mut self) -> Result<(), String> {
-        if !self.is_outsider() {
+        if !self.has_foreign_data() {
             return Err("this server holds no data from outside the group".into());
         }
         self.gives_up_data = true;
@@ -92,7 +93,7 @@ impl Node {
         self.wakes_etcd_thread |= !std::mem::replace(&mut self.is_leaving, true);
         if self.leadership.is_some() {
             return !self.is_failing_over()
-                && (successors(self).is_empty() || etcd_trouble(self).is_some());
+                && (successors(self).is_empty() || etcd_fault(self).is_some());
         }
         let is_awaited = self.primary.status.as_ref().is_none_or(|it| it.refusal.is_none());
         !self.is_in_sync() || !is_awaited || self.silence() > self.settings.timeout
