@@ -15,6 +15,8 @@ pub struct Handshake {
     pub only_functions: Option<bool>,
     /// `Some` for a member of a failover group.
     pub ticket: Option<Ticket>,
+    /// The ids of the streams that such a member has followed, each with the offset up to which it did.
+    pub streams: Vec<(String, u64)>,
     /// Set by the connection's last request.
     pub request: Option<SyncRequest>,
 }

@@ -34,3 +34,11 @@ pub struct StreamPosition {
     /// Counts the primaries that a failover group has had.
     pub epoch: u64,
 }
+
+/// Where a unit ends in a failover group's replication stream.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct UnitEnd {
+    pub offset: u64,
+    /// The database that the stream has selected there.
+    pub db: usize,
+}

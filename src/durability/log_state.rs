@@ -16,12 +16,13 @@ use super::log::Log;
 use super::tail::LogFile;
 use super::writer::Cut;
 use crate::clock::Clock;
-use crate::commit::{Commit, CommitNumber, Watermark};
+use crate::commit::{Commit, CommitNumber, UnitEnd, Watermark};
 use crate::config::AppendFsync;
 
 /// Writes resume once the log has room for the refused unit, within these bounds.
 const MIN_ROOM: usize = 4 << 10;
 const MAX_ROOM: usize = 4 << 20;
+const KEPT_UNIT_BYTES: usize = 64 << 10;
 const SHORTEST_PAUSE: Duration = Duration::from_millis(100);
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);
 
@@ -72,12 +73,14 @@ pub struct LogState {
     /// Spaces out the attempts to remedy a fault.
     backoff: Backoff,
     watermark: Arc<Watermark>,
+    /// Working space, in which a unit's end is put before its effects.
+    unit: Vec<u8>,
 }
 
 impl LogState {
     pub fn new(watermark: Arc<Watermark>, clock: Clock) -> Self {
         let backoff = Backoff::new(SHORTEST_PAUSE..=LONGEST_PAUSE, clock);
-        Self { current: None, start: None, fault: None, backoff, watermark }
+        Self { current: None, start: None, fault: None, backoff, watermark, unit: Vec::new() }
     }
 
     #[inline]
@@ -103,8 +106,15 @@ impl LogState {
 
     /// Takes a unit that changed stored data. An error is the cause of the fault that keeps it out.
     #[inline]
-    pub fn append(&mut self, commit: &Commit<'_>) -> Result<(), &str> {
-        let effects = commit.effects.bytes();
+    pub fn append(&mut self, commit: &Commit<'_>, end: Option<UnitEnd>) -> Result<(), &str> {
+        let mut effects = commit.effects.bytes();
+        if let Some(end) = end {
+            self.unit.clear();
+            self.unit.shrink_to(KEPT_UNIT_BYTES.max(2 * effects.len()));
+            end.push(&mut self.unit);
+            self.unit.extend_from_slice(effects);
+            effects = &self.unit;
+        }
         if let (Some(log), None) = (&mut self.current, &self.fault)
             && let Err(error) = log.append(commit.number, commit.time, effects)
         {

@@ -4,7 +4,7 @@
 //! from the one before. So a record can be read by itself, and most units cost no byte for either.
 
 use super::record::{Format, Kind};
-use crate::commit::{CommitNumber, StreamPosition};
+use crate::commit::{CommitNumber, StreamPosition, UnitEnd};
 use crate::leb128;
 
 /// A unit's commit number and time.
@@ -27,6 +27,8 @@ pub const MAX_UNIT_OVERHEAD: usize = 30;
 const SKIPS_NUMBERS: u64 = 1;
 const CHANGES_TIME: u64 = 2;
 const FLAG_BITS: u32 = 2;
+/// Effects start with `*`. A unit that starts with this has its [`UnitEnd`] before them.
+const UNIT_END_TAG: u8 = b'@';
 
 impl CommitStamp {
     pub fn push(self, out: &mut Vec<u8>) {
@@ -67,6 +69,19 @@ impl StreamPosition {
     }
 }
 
+impl UnitEnd {
+    pub(super) fn push(self, out: &mut Vec<u8>) {
+        out.push(UNIT_END_TAG);
+        leb128::push(out, self.offset);
+        leb128::push(out, self.db as u64);
+    }
+
+    fn take(bytes: &mut &[u8]) -> Option<Self> {
+        bytes.split_off_first()?;
+        Some(Self { offset: leb128::take(bytes)?, db: leb128::take(bytes)?.try_into().ok()? })
+    }
+}
+
 /// Appends a unit whose number is above that of `previous`.
 #[inline]
 pub fn push_unit(out: &mut Vec<u8>, previous: CommitStamp, commit: CommitStamp, effects: &[u8]) {
@@ -89,6 +104,8 @@ pub struct Payload<'a> {
     units: &'a [u8],
     /// The unit that was last taken, or the commit before the record.
     pub commit: CommitStamp,
+    /// Where that unit ends in the stream, if a member of a group has logged it.
+    pub unit_end: Option<UnitEnd>,
     /// Where the stream stood after the record's last unit.
     pub position: Option<StreamPosition>,
 }
@@ -110,7 +127,7 @@ impl<'a> Payload<'a> {
             let trailer = bytes.split_off(bytes.len().checked_sub(POSITION_LEN)?..)?;
             position = Some(StreamPosition::read(trailer)?);
         }
-        Some(Self { format, units: bytes, commit, position })
+        Some(Self { format, units: bytes, commit, unit_end: None, position })
     }
 
     pub fn is_at_end(&self) -> bool {
@@ -133,7 +150,12 @@ impl<'a> Payload<'a> {
             number: self.commit.number.checked_add(skipped)?.checked_add(1)?,
             time_ms: self.commit.time_ms.wrapping_add(elapsed),
         };
-        self.units.split_off(..usize::try_from(len).ok()?)
+        let mut unit = self.units.split_off(..usize::try_from(len).ok()?)?;
+        self.unit_end = match unit.first() {
+            Some(&UNIT_END_TAG) => Some(UnitEnd::take(&mut unit)?),
+            _ => None,
+        };
+        Some(unit)
     }
 }
 

@@ -4,7 +4,8 @@
 //! short. So a bad or missing record is damage if the sync mark or a later record says that it had
 //! been synced, or if it has neither a zeroed sector nor a missing end to explain it.
 
-use std::io::{BufReader, Read};
+use std::io::{self, BufReader, Read};
+use std::ops::Range;
 
 use super::Problem;
 use super::disk::{DiskFile, FileReader, read_part};
@@ -120,26 +121,14 @@ fn read_records(
     scanned: &mut Scanned,
     visit: &mut Visitor<'_>,
 ) -> Result<(), Problem> {
-    let mut input = BufReader::with_capacity(BUFFER_LEN, FileReader { file, offset: scanned.end });
-    let (mut head, mut bytes) = ([0; HEADER_LEN], Vec::new());
-    while !scanned.is_continued
-        && let Some(room) = size.checked_sub(scanned.end + HEADER_LEN as u64)
-    {
+    let mut records = Records::new(file, id, scanned.end..size);
+    while let Some((kind, bytes)) = records.next()? {
         let offset = scanned.end;
-        input.read_exact(&mut head)?;
-        let header = Header::read(&head, id, offset)
-            .filter(|header| head.starts_with(&RECORD_MAGIC) && header.payload_len <= room);
-        let Some(header) = header else { break };
-        bytes.resize(header.payload_len as usize, 0);
-        input.read_exact(&mut bytes)?;
-        if crc32fast::hash(&bytes) != header.payload_crc {
-            break;
-        }
-        if header.kind.has_payload() {
+        if kind.has_payload() {
             let malformed = || scanned.damage(id.number, "a record's units are malformed");
             let (mut commit, mut units) = (scanned.progress.commit, 0);
             let mut payload =
-                Payload::open(&bytes, scanned.format, header.kind, commit).ok_or_else(malformed)?;
+                Payload::open(bytes, scanned.format, kind, commit).ok_or_else(malformed)?;
             while !payload.is_at_end() {
                 let effects = payload.take_unit().ok_or_else(malformed)?;
                 (commit, units) = (payload.commit, units + 1);
@@ -148,10 +137,55 @@ fn read_records(
             scanned.units += units;
             scanned.progress = Progress { commit, position: payload.position };
         }
-        scanned.end += HEADER_LEN as u64 + header.payload_len;
-        scanned.is_continued = header.kind == Kind::End;
+        (scanned.end, scanned.is_continued) = (records.end, records.is_continued);
     }
     Ok(())
+}
+
+/// The intact records of a log file, in order.
+pub struct Records<'a> {
+    input: BufReader<FileReader<'a>>,
+    id: LogId,
+    size: u64,
+    payload: Vec<u8>,
+    /// The offset after the last record that was read.
+    pub end: u64,
+    /// That record says that the log goes on in the next file.
+    pub is_continued: bool,
+}
+
+impl<'a> Records<'a> {
+    /// `part` is from the offset of a record up to where reading must stop.
+    pub fn new(file: &'a dyn DiskFile, id: LogId, part: Range<u64>) -> Self {
+        let input = BufReader::with_capacity(BUFFER_LEN, FileReader { file, offset: part.start });
+        Self {
+            input,
+            id,
+            size: part.end,
+            payload: Vec::new(),
+            end: part.start,
+            is_continued: false,
+        }
+    }
+
+    /// The next record's kind and payload. Do not call it again after `None`.
+    pub fn next(&mut self) -> io::Result<Option<(Kind, &[u8])>> {
+        let room = self.size.checked_sub(self.end + HEADER_LEN as u64);
+        let Some(room) = room.filter(|_| !self.is_continued) else { return Ok(None) };
+        let mut head = [0; HEADER_LEN];
+        self.input.read_exact(&mut head)?;
+        let header = Header::read(&head, self.id, self.end)
+            .filter(|header| head.starts_with(&RECORD_MAGIC) && header.payload_len <= room);
+        let Some(header) = header else { return Ok(None) };
+        self.payload.resize(header.payload_len as usize, 0);
+        self.input.read_exact(&mut self.payload)?;
+        if crc32fast::hash(&self.payload) != header.payload_crc {
+            return Ok(None);
+        }
+        self.end += HEADER_LEN as u64 + header.payload_len;
+        self.is_continued = header.kind == Kind::End;
+        Ok(Some((header.kind, &self.payload)))
+    }
 }
 
 /// The length of the torn tail that `rest` is, or why it cannot be one. It starts at `offset`.

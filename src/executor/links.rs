@@ -11,7 +11,7 @@ use super::replay::{Recovery, replay};
 use super::state::State;
 use super::{member_data, waits};
 use crate::clients::Handshake;
-use crate::commit::CommitNumber;
+use crate::commit::{CommitNumber, UnitEnd};
 use crate::durability::foreign::{Piece, Splitter, in_db};
 use crate::durability::rdb::Loaded;
 use crate::durability::{RecoveryTarget, SpoolReader};
@@ -20,7 +20,7 @@ use crate::replication::{LinkError, Primary, StreamPoint};
 use crate::store::Tx;
 
 /// While a primary's stream is applied, clients are served again after this long.
-const BATCH_TIME: Duration = Duration::from_millis(1);
+pub(super) const BATCH_TIME: Duration = Duration::from_millis(1);
 
 /// A snapshot that has begun for a replica.
 pub struct FullSync {
@@ -64,7 +64,7 @@ impl Executor {
         };
         let Some(snapshot) = snapshot.transpose()? else { return Ok(None) };
         if !handshake.is_snapshot_only {
-            replication.downstream.start_full_sync(client);
+            replication.downstream.start_transfer(client);
         }
         Ok(Some(FullSync { start, commit: shared.watermark.committed(), snapshot }))
     }
@@ -148,17 +148,13 @@ impl Executor {
         let (mut applied, mut args, mut space) = (Applied::default(), Vec::new(), Vec::new());
         while !applied.has_more {
             let (rest, (offset, _)) = (&input[applied.len..], self.applied_so_far(primary)?);
-            let unsupported = |error: &dyn fmt::Display| {
-                LinkError::Unsupported(format!("at offset {offset} of its stream: {error}"))
-            };
-            let next = splitter.next(rest, &mut args).map_err(|error| unsupported(&error))?;
+            let next =
+                splitter.next(rest, &mut args).map_err(|error| unsupported(offset, error))?;
             let Some((piece, len)) = next else { break };
             match piece {
                 Piece::Unit { db, commands } => {
-                    let outcome = replay(self, Origin::Primary, in_db(db, commands, &mut space));
-                    self.check_storage()?;
-                    outcome.map_err(|error| unsupported(&error))?;
-                    after_unit(self);
+                    let end = UnitEnd { offset: offset + len as u64, db: splitter.db() };
+                    self.apply_unit(in_db(db, commands, &mut space), end)?;
                 }
                 Piece::AckRequest => applied.wants_acknowledgement = true,
                 // It is no part of the stream, so it takes up no offset.
@@ -176,4 +172,21 @@ impl Executor {
         }
         Ok(applied)
     }
+
+    /// Runs one unit of the primary's. The caller then moves the stream on to `end`.
+    #[inline]
+    pub(super) fn apply_unit(&mut self, effects: &[u8], end: UnitEnd) -> Result<(), LinkError> {
+        self.state.replication.applying = Some(end);
+        let outcome = replay(self, Origin::Primary, effects);
+        self.state.replication.applying = None;
+        self.check_storage()?;
+        let offset = || self.state.replication.downstream.stream_end().offset;
+        outcome.map_err(|error| unsupported(offset(), error))?;
+        after_unit(self);
+        Ok(())
+    }
+}
+
+fn unsupported(offset: u64, error: impl fmt::Display) -> LinkError {
+    LinkError::Unsupported(format!("at offset {offset} of its stream: {error}"))
 }

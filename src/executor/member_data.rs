@@ -2,6 +2,7 @@
 
 use super::state::State;
 use crate::commit::StreamPosition;
+use crate::durability::history::StoredStream;
 use crate::group::{Access, Position, stream_id};
 use crate::replication::StreamPoint;
 
@@ -19,6 +20,12 @@ pub fn resume_stream(state: &mut State, stored: Option<StreamPosition>) -> bool 
         }
     };
     state.replication.restart_stream(start);
+    if let Some(log_end) = stored.and(state.durability.log_end()) {
+        match StoredStream::followed_since_snapshot(&state.config.dir, log_end) {
+            Ok(streams) => state.replication.downstream.remember_streams(streams),
+            Err(error) => tracing::warn!("Cannot read earlier stream ids from the log: {error}"),
+        }
+    }
     stored.is_some()
 }
 

@@ -9,6 +9,7 @@ mod after_unit;
 mod audit;
 mod busy;
 mod call_timer;
+mod catch_up;
 mod engine;
 mod expiry;
 mod folder;
@@ -46,6 +47,7 @@ mod unit;
 mod waits;
 
 pub use busy::Busy;
+pub use catch_up::{CatchUpGoal, CatchUpStep, rebuild_without_tail};
 pub use engine::Executor;
 pub use links::FullSync;
 pub use permissions::log_in_by_certificate;

@@ -121,7 +121,7 @@ impl Unit<'_> {
             outbox.roll_back_to(Default::default());
         } else if has_changes
             && let Err(refusal) =
-                replication.check_committable().and_then(|()| durability.append(&commit))
+                replication.admit_commit(&commit).and_then(|end| durability.append(&commit, end))
         {
             return self.commit_without_changes(refusal);
         } else {

@@ -73,9 +73,14 @@ enum Action {
     Write(usize),
     Sync(usize),
     Send(usize, usize, Delivery),
+    /// The second drops what it has and the first lacks, and gets no further for now.
+    DropTail(usize, usize),
     Await(usize, usize),
     DeliverLate,
-    Crash { server: usize, loses_disk: bool },
+    Crash {
+        server: usize,
+        loses_disk: bool,
+    },
     Tick,
 }
 
@@ -131,6 +136,14 @@ impl Scenario {
                     false => Message::Stream { from, to, epoch, log: log.clone() },
                 };
                 world.send(message, delivery)?;
+            }
+            Action::DropTail(from, to) => {
+                let (epoch, mut log) =
+                    (world.servers[from].member.leads()?, world.servers[from].log.clone());
+                let server = Some(&mut world.servers[to])
+                    .filter(|it| it.member.follows(epoch) && !log.starts_with(&it.log))?;
+                log.truncate(server.member.replacement_must_reach(server.log.len() as u64) as usize);
+                (server.disk, server.log, server.stream) = (log.clone(), log, epoch);
             }
             Action::Await(at, other) => {
                 let other = world.servers[other].member.id;
@@ -310,6 +323,8 @@ impl Model for Scenario {
                 for other in (0..3).filter(|other| *other != at) {
                     actions.extend((budget.proposals > 0).then_some(Action::Await(at, other)));
                     actions.extend(ways.iter().map(|way| Action::Send(at, other, *way)));
+                    actions
+                        .extend((!self.is_about_leases()).then_some(Action::DropTail(at, other)));
                     changes.extend([Evict(other), HandOver(other)]);
                 }
             }
@@ -351,6 +366,7 @@ const SCENARIOS: &[(Scenario, &[Rule])] = &[
     (scenario(2, [1, 1, 0, 1, 0]), &[Rule::OnlyInSyncMembersTakeOver]),
     (scenario(2, [2, 0, 1, 1, 0]), &[Rule::NewEpochAfterRestart]),
     (scenario(2, [1, 2, 0, 0, 0]), &[Rule::WaitForJoiningMembers, Rule::JoinOnlyWhenCaughtUp]),
+    (scenario(2, [2, 2, 0, 0, 0]), &[Rule::ReplaceTailInOneStep]),
     (scenario(1, [1, 2, 0, 0, 0]), &[Rule::KeepEnoughCopies]),
     (scenario(3, [0, 1, 0, 0, 1]), &[Rule::WaitOutOwnGrants, Rule::ResignBeforeHandover]),
     (scenario(2, [0, 1, 0, 1, 1]), &[Rule::WaitOutGrantsBeforeRestart]),

@@ -366,6 +366,11 @@ impl Node {
         self.etcd.polls_quickly_until = self.now + QUICK_POLLING_TIME;
     }
 
+    /// See [`Member::replacement_must_reach`].
+    pub fn replacement_must_reach(&self, own_end: u64) -> u64 {
+        self.member.replacement_must_reach(own_end)
+    }
+
     pub fn note_link_up(&mut self) {
         self.marks.waiting_since = self.running_time;
     }

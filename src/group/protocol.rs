@@ -57,6 +57,7 @@ pub enum Rule {
     WaitForJoiningMembers,
     JoinOnlyWhenCaughtUp,
     KeepEnoughCopies,
+    ReplaceTailInOneStep,
     WaitOutOwnGrants,
     WaitOutGrantsBeforeRestart,
     WaitOutLeaseFromEtcd,
@@ -170,6 +171,13 @@ impl Member {
     pub fn follows(&self, epoch: u64) -> bool {
         let Some(record) = &self.record else { return false };
         record.primary != self.id && record.epoch == epoch || !self.obeys(Rule::RefuseOlderEpochs)
+    }
+
+    /// A member whose data ends at `own_end` may put the primary's stream in its place only once it
+    /// has that up to this offset, or all of it. It cannot tell which of its writes are confirmed, so
+    /// cutting its log first and filling it later could drop one that it must have to take over.
+    pub fn replacement_must_reach(&self, own_end: u64) -> u64 {
+        if self.obeys(Rule::ReplaceTailInOneStep) { own_end } else { 0 }
     }
 
     /// Answers a heartbeat. True promises not to serve as primary for [`LEASE_WAIT`].

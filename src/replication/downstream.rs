@@ -9,8 +9,9 @@ use tokio::sync::Notify;
 use super::history::{History, StreamPoint};
 use crate::clients::{Client, Handshake, ReplicaWait, SyncRequest};
 use crate::clock::Clock;
-use crate::commit::Commit;
+use crate::commit::{Commit, UnitEnd};
 use crate::config::Config;
+use crate::durability::history::FollowedStream;
 use crate::group::MemberId;
 use crate::resp::write_request;
 
@@ -24,9 +25,9 @@ pub(super) struct Replica {
     pub ip: String,
     pub port: u16,
     member: Option<MemberId>,
-    /// The offset up to which its connection has taken the stream. `None` until its snapshot starts.
+    /// The offset up to which its connection has taken the stream. `None` until its transfer starts.
     pub taken: Option<u64>,
-    /// It has all of its snapshot, or needed none.
+    /// It has all of its transfer, or needed none.
     pub is_online: bool,
     /// A client of SYNC never does.
     acknowledges: bool,
@@ -58,6 +59,14 @@ pub struct SyncCounts {
     pub refused_partial: u64,
 }
 
+impl SyncCounts {
+    pub fn count_full(&mut self, handshake: &Handshake) {
+        self.full += 1;
+        self.refused_partial +=
+            u64::from(matches!(handshake.request, Some(SyncRequest::Resume { .. })));
+    }
+}
+
 pub struct Downstream {
     pub(super) history: History,
     /// By client id.
@@ -78,7 +87,7 @@ pub struct Downstream {
 /// What a replica's connection calls.
 impl Downstream {
     /// Takes on a replica. `wake` tells it of more in the stream. It gets a starting point only if
-    /// it can resume; otherwise it needs [`Self::start_full_sync`].
+    /// it can resume; otherwise it needs [`Self::start_transfer`].
     pub fn add_replica(
         &mut self,
         client: &Arc<Client>,
@@ -90,12 +99,7 @@ impl Downstream {
                 self.syncs.partial += 1;
                 Some(*offset)
             }
-            request => {
-                self.syncs.full += 1;
-                self.syncs.refused_partial +=
-                    u64::from(matches!(request, Some(SyncRequest::Resume { .. })));
-                None
-            }
+            _ => None,
         };
         let member = handshake.ticket.map(|ticket| ticket.member);
         // After a partition, its old connection may not have failed yet.
@@ -144,16 +148,22 @@ impl Downstream {
         self.history.end()
     }
 
-    /// Notes that the replica's snapshot has just begun, so that it needs the stream from here on.
-    pub fn start_full_sync(&mut self, client: u64) {
+    /// Oldest first, up to the current one.
+    pub fn followed_streams(&self) -> Vec<FollowedStream> {
+        let History { former, id, offset, .. } = &self.history;
+        former.iter().cloned().chain([(id.clone(), *offset)]).collect()
+    }
+
+    /// Notes that the replica is being sent all up to now, as a snapshot or from the log. So it needs
+    /// the stream from here on.
+    pub fn start_transfer(&mut self, client: u64) {
         if let Some(replica) = self.replicas.get_mut(&client) {
             replica.taken = Some(self.history.offset);
             (self.history.is_recorded, self.must_select) = (true, true);
         }
     }
 
-    /// Notes that the replica has been sent all of its snapshot.
-    pub fn finish_full_sync(&mut self, client: u64) {
+    pub fn finish_transfer(&mut self, client: u64) {
         if let Some(replica) = self.replicas.get_mut(&client) {
             (replica.is_online, replica.heard_at) = (true, self.clock.instant());
         }
@@ -237,28 +247,57 @@ impl Downstream {
         }
     }
 
+    /// What the stream has of a unit of this server's own: before its effects, and after them and
+    /// its messages.
+    #[inline]
+    fn framing(&self, commit: &Commit<'_>) -> [&'static [u8]; 3] {
+        let effects = commit.effects;
+        let selects = !effects.is_empty()
+            && (self.must_select || self.history.db != 0)
+            && !effects.bytes().starts_with(SELECT_START);
+        let select = if selects { SELECT_FIRST_DB } else { &[] };
+        let is_block = effects.commands() + commit.published.len() > 1;
+        if is_block { [select, MULTI, EXEC] } else { [select, &[], &[]] }
+    }
+
+    /// Where [`Self::append_commit`] will leave the stream, for a unit that has effects.
+    pub(super) fn end_after(&self, commit: &Commit<'_>) -> UnitEnd {
+        let published = commit.published.iter().map(Vec::as_slice);
+        let parts = self.framing(commit).into_iter().chain(published);
+        let len = commit.effects.bytes().len() + parts.map(<[u8]>::len).sum::<usize>();
+        UnitEnd { offset: self.history.offset + len as u64, db: commit.effects.last_db() }
+    }
+
     /// Adds a unit of this server's own, with the messages that it published.
     pub(super) fn append_commit(&mut self, commit: &Commit<'_>, config: &Config) {
-        let (effects, history) = (commit.effects, &mut self.history);
-        let count = effects.commands() + commit.published.len();
-        if count == 0 {
+        let effects = commit.effects;
+        if effects.commands() + commit.published.len() == 0 {
             return;
         }
-        let mut has_grown = false;
+        let ([select, open, close], history) = (self.framing(commit), &mut self.history);
         if !effects.is_empty() {
-            let is_elsewhere = std::mem::take(&mut self.must_select) || history.db != 0;
-            if is_elsewhere && !effects.bytes().starts_with(SELECT_START) {
-                has_grown |= history.append(SELECT_FIRST_DB);
-            }
-            history.db = effects.last_db();
+            (self.must_select, history.db) = (false, effects.last_db());
         }
-        let (open, close) = if count > 1 { (MULTI, EXEC) } else { (&[][..], &[][..]) };
-        let published = commit.published.iter().map(Vec::as_slice);
+        let (published, mut has_grown) = (commit.published.iter().map(Vec::as_slice), false);
+        if !select.is_empty() {
+            has_grown |= history.append(select);
+        }
         for part in [open, effects.bytes()].into_iter().chain(published).chain([close]) {
             has_grown |= history.append(part);
         }
         self.written = history.offset;
         self.note_append(has_grown, config);
+    }
+
+    /// Moves on past a unit that came from the primary's log. No replica can follow that.
+    pub fn skip_to(&mut self, end: UnitEnd) {
+        self.history.skip_to(end);
+        self.close_replicas();
+    }
+
+    /// Takes the stream's former ids from the log, after a start.
+    pub fn remember_streams(&mut self, streams: Vec<FollowedStream>) {
+        self.history.remember(streams);
     }
 
     /// Adds a piece of the primary's stream as it came. `db` is selected after it.

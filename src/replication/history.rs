@@ -5,6 +5,8 @@
 
 use std::collections::VecDeque;
 
+use crate::commit::UnitEnd;
+use crate::durability::history::FollowedStream;
 use crate::memory::BufferBytes;
 use crate::random_id::random_id;
 
@@ -14,7 +16,7 @@ const MAX_FORMER_IDS: usize = 32;
 pub struct History {
     pub id: String,
     /// The ids that the stream had before, oldest first, each with the offset at which it changed.
-    pub former: Vec<(String, u64)>,
+    pub former: Vec<FollowedStream>,
     /// How many bytes the stream has had.
     pub offset: u64,
     /// The database that the stream has selected.
@@ -29,6 +31,7 @@ pub struct History {
 }
 
 /// A place in a replication stream.
+#[derive(Clone)]
 pub struct StreamPoint {
     pub id: String,
     pub offset: u64,
@@ -61,6 +64,19 @@ impl History {
             self.former.remove(usize::from(self.former[0].1 == self.offset));
         }
         self.former.extend(self.is_recorded.then_some((old, self.offset)));
+    }
+
+    /// Takes the former ids from a log, oldest first.
+    pub fn remember(&mut self, mut streams: Vec<FollowedStream>) {
+        streams.retain(|(id, until)| *id != self.id && *until < self.offset);
+        self.former = streams.split_off(streams.len().saturating_sub(MAX_FORMER_IDS));
+    }
+
+    /// Moves on to `end` without the bytes before it, so the backlog starts there.
+    pub fn skip_to(&mut self, end: UnitEnd) {
+        (self.start, self.offset, self.db) = (end.offset, end.offset, end.db);
+        self.blocks.clear();
+        self.buffered.set(0);
     }
 
     /// The id that the stream had when it last grew, which every later primary knows.

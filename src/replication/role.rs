@@ -13,7 +13,7 @@ use super::report;
 use super::upstream::{LinkError, LinkStatus, Primary, Upstream};
 use crate::clock::Clock;
 use crate::commands::{CommandError, CommandResult};
-use crate::commit::{Commit, StreamPosition};
+use crate::commit::{Commit, StreamPosition, UnitEnd};
 use crate::config::Config;
 use crate::group::{Access, Group, Position, Role, Ticket, stream_id};
 use crate::info::Info;
@@ -31,6 +31,8 @@ pub struct Replication {
     pub pause: Pause,
     pub failover: Option<Failover>,
     pub membership: Option<Box<Membership>>,
+    /// While a unit of the primary's runs, where it ends in the stream.
+    pub applying: Option<UnitEnd>,
     /// Wakes the task that ends pauses and carries out FAILOVER.
     pub attention: Arc<Notify>,
     upstream: Option<Upstream>,
@@ -49,6 +51,7 @@ impl Replication {
             pause: Pause::default(),
             failover: None,
             membership: None,
+            applying: None,
             attention: Arc::default(),
             upstream: None,
             has_too_few_replicas: false,
@@ -108,14 +111,17 @@ impl Replication {
         }
     }
 
-    /// Keeps out what changes stored data without being a write, such as SCRIPT LOAD, while a
-    /// group's primary could not get it confirmed.
+    /// In a group, gives where a unit will end in the stream, for the log. It refuses what changes
+    /// stored data without being a write, such as SCRIPT LOAD, while that could not be confirmed.
     #[inline]
-    pub fn check_committable(&self) -> CommandResult {
-        match &self.membership {
-            Some(membership) if !self.is_replica() => membership.check_writable(),
-            _ => Ok(()),
+    pub fn admit_commit(&self, commit: &Commit<'_>) -> CommandResult<Option<UnitEnd>> {
+        let Some(membership) = &self.membership else { return Ok(None) };
+        if self.is_replica() {
+            // A replica's own SCRIPT LOAD takes up no room in the stream.
+            let History { offset, db, .. } = self.downstream.history;
+            return Ok(self.applying.or(Some(UnitEnd { offset, db })));
         }
+        membership.check_writable().map(|()| Some(self.downstream.end_after(commit)))
     }
 
     /// The place in the stream that the data stands at, if there is a stream.
@@ -334,7 +340,18 @@ impl Replication {
         }
     }
 
-    /// The primary is sending a snapshot.
+    /// Makes the next try at the link ask for a snapshot.
+    pub fn ask_for_full_sync(&mut self, primary: &Primary) -> Result<(), LinkError> {
+        self.link(primary).map(|link| link.may_resume = false)
+    }
+
+    /// The primary is sending units from its log, which belong to the stream `id`.
+    pub fn note_catching_up(&mut self, primary: &Primary, id: &str) -> Result<(), LinkError> {
+        self.note_resumed(primary, id.into())?;
+        self.note_syncing(primary)
+    }
+
+    /// The primary is sending a snapshot, or units from its log.
     pub fn note_syncing(&mut self, primary: &Primary) -> Result<(), LinkError> {
         self.link(primary)?.status = LinkStatus::Syncing;
         Ok(())

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 
 use super::error::DataError;
 use super::folder::Folder;
-use super::history::History;
+use super::history::{History, LogEnd};
 use super::log::{ClosedGroup, Log};
 use super::log_state::{LogState, StartPhase, StartReason};
 use super::recovery::{Recovered, RecoveryTarget};
@@ -22,7 +22,7 @@ use super::snapshots::Snapshotter;
 use super::writer::Cut;
 use crate::clock::Clock;
 use crate::commands::{CommandError, CommandResult};
-use crate::commit::{Commit, StreamPosition, Watermark};
+use crate::commit::{Commit, StreamPosition, UnitEnd, Watermark};
 use crate::config::Config;
 use crate::dataset::Dataset;
 use crate::store::Tx;
@@ -267,11 +267,11 @@ impl Durability {
 
     /// Takes a unit that changed stored data. After an error, the unit must be rolled back.
     #[inline]
-    pub fn append(&mut self, commit: &Commit<'_>) -> CommandResult {
+    pub fn append(&mut self, commit: &Commit<'_>, end: Option<UnitEnd>) -> CommandResult {
         if !self.has_log() {
             self.watermark.commit_unlogged(commit.number);
         } else if !commit.effects.is_empty() {
-            self.log.append(commit).map_err(|cause| refusal("log", cause))?;
+            self.log.append(commit, end).map_err(|cause| refusal("log", cause))?;
         }
         Ok(())
     }
@@ -307,6 +307,14 @@ impl Durability {
     /// Waits until every unit so far is synced, or the log has failed: see [`Self::check_log`].
     pub fn sync_and_wait(&mut self) {
         let _ = self.log.current.as_mut().map(Log::sync_and_wait);
+    }
+
+    /// Where the log's files end, right after [`Self::sync_and_wait`]. `None` means that the folder
+    /// does not hold the data.
+    pub fn log_end(&self) -> Option<LogEnd> {
+        let is_in_folder = matches!(self.log.phase(), None | Some(StartPhase::Syncing(_)));
+        let log = self.log.current.as_ref().filter(|_| is_in_folder)?;
+        Some(LogEnd { file_number: log.number(), size: log.size() })
     }
 }
 

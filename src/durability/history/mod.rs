@@ -8,6 +8,7 @@ mod export;
 mod full_disk;
 mod prune;
 mod segment;
+mod stream;
 mod timeline;
 
 use std::fs;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 pub use export::{NewFolder, back_up};
+pub use stream::{FollowedStream, LogEnd, StoredStream};
 pub use timeline::{Reach, RestorePoint, Timeline};
 
 pub use super::payload::CommitStamp;

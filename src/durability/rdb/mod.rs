@@ -24,7 +24,7 @@ mod zipmap;
 
 pub use checksum::Checksum;
 pub use error::{Fault, RdbError};
-pub use fields::leading_numbers;
+pub use fields::{leading_fields, leading_numbers};
 pub use libraries::{exported_source, original_source};
 pub use load::{Loaded, is_rdb, load};
 pub use save::{Preamble, entry_encoder};

@@ -10,6 +10,7 @@ use crate::executor::shared::Shared;
 use crate::executor::unit::{Handler, Row, Unit};
 use crate::executor::waits;
 use crate::group::Ticket;
+use crate::replication::parse_streams;
 use crate::resp::Reply;
 use crate::resp::number::parse_int;
 
@@ -105,6 +106,9 @@ fn replconf(
                 if keyword == b"GROUP-HEARTBEATS" {
                     (handshake.request, session.is_closing) = (Some(SyncRequest::Heartbeats), true);
                 }
+            }
+            b"GROUP-STREAMS" => {
+                handshake.streams = parse_streams(args[at]).ok_or(CommandError::SYNTAX)?
             }
             b"RDB-ONLY" => handshake.is_snapshot_only = args.int_in(at, 0..=1)? == 1,
             b"RDB-FILTER-ONLY" if args[at].is_empty() || args.is(at, "FUNCTIONS") => {

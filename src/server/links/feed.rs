@@ -1,4 +1,4 @@
-//! Serves one replica: a snapshot if it needs one, and then the stream.
+//! Serves one replica: a snapshot or units from the log if it needs those, and then the stream.
 
 use std::io;
 use std::sync::Arc;
@@ -8,14 +8,14 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::link::{Link, MAX_WRITE_BYTES, until_closed};
-use super::member_stream;
+use super::{catch_up, member_stream};
 use crate::clients::{Client, Handshake, Role, SyncRequest};
 use crate::commands::Args;
 use crate::executor::{Executor, FullSync};
 use crate::group::Position;
 use crate::memory::BufferBytes;
 use crate::random_id::random_id;
-use crate::replication::StreamPoint;
+use crate::replication::{Downstream, StreamPoint};
 use crate::resp::{Parsed, RequestLimits, RequestParser};
 use crate::server::buffers::Input;
 use crate::server::hub::Hub;
@@ -64,18 +64,19 @@ impl Feed<'_> {
             self.link
                 .write([format!("+CONTINUE {id}").trim_end(), "\r\n"].concat().as_bytes())
                 .await?;
+        } else if self.may_catch_up()
+            && catch_up::send(self.hub, self.link, self.client.id, &self.handshake.streams).await?
+        {
+            tracing::info!("The replica at {remote} has been sent what it lacks from the log");
+            self.with_downstream(|it| it.finish_transfer(self.client.id)).await;
         } else {
             tracing::info!("Sending a snapshot to the replica at {remote}");
+            self.with_downstream(|it| it.syncs.count_full(self.handshake)).await;
             self.send_snapshot().await?;
             if self.handshake.is_snapshot_only {
                 return Ok(());
             }
-            let client = self.client.id;
-            self.hub
-                .with_executor(|executor| {
-                    executor.replication().downstream.finish_full_sync(client)
-                })
-                .await;
+            self.with_downstream(|it| it.finish_transfer(self.client.id)).await;
             if self.handshake.takes_end_mark {
                 // Redis sees the mark only if nothing follows it.
                 self.acknowledged.notified().await;
@@ -89,29 +90,36 @@ impl Feed<'_> {
         }
     }
 
-    /// Gives the point that the replica resumes from, if it can.
-    async fn add_replica(&self, wake: &Arc<Notify>) -> io::Result<Option<StreamPoint>> {
-        let (handshake, deadline) = (self.handshake, Instant::now() + ADMISSION_TIME);
-        let theirs = match &handshake.request {
+    async fn with_downstream<T>(&self, work: impl FnOnce(&mut Downstream) -> T) -> T {
+        self.hub.with_executor(|executor| work(&mut executor.replication().downstream)).await
+    }
+
+    /// Where the replica's data stands, if it is from a group.
+    fn position(&self) -> Option<Position> {
+        match &self.handshake.request {
             Some(SyncRequest::Resume { id, offset }) => Position::in_stream(id, *offset),
             _ => None,
-        };
-        let adding = |executor: &mut Executor| {
-            let mut member = self.hub.group.as_ref().zip(handshake.ticket).into_iter();
-            member
-                .all(|(group, ticket)| {
-                    group.update(|it| it.admit_replica(ticket, theirs, self.client.id))
-                })
-                .then(|| {
-                    executor.replication().downstream.add_replica(
-                        self.client,
-                        handshake,
-                        wake.clone(),
-                    )
-                })
+        }
+    }
+
+    fn may_catch_up(&self) -> bool {
+        let member = self.handshake.ticket.zip(self.position());
+        member.is_some_and(|(ticket, position)| ticket.group == position.group)
+            && !self.handshake.streams.is_empty()
+    }
+
+    /// Gives the point that the replica resumes from, if it can.
+    async fn add_replica(&self, wake: &Arc<Notify>) -> io::Result<Option<StreamPoint>> {
+        let (theirs, deadline) = (self.position(), Instant::now() + ADMISSION_TIME);
+        let adding = |downstream: &mut Downstream| {
+            let member = self.hub.group.as_ref().zip(self.handshake.ticket);
+            let is_admitted = member.is_none_or(|(group, ticket)| {
+                group.update(|node| node.admit_replica(ticket, theirs, self.client.id))
+            });
+            is_admitted.then(|| downstream.add_replica(self.client, self.handshake, wake.clone()))
         };
         loop {
-            match self.hub.with_executor(adding).await {
+            match self.with_downstream(adding).await {
                 Some(start) => return Ok(start),
                 None if Instant::now() < deadline => sleep(Duration::from_millis(1)).await,
                 None => return Err(io::Error::other("this server is not its primary")),

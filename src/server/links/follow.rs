@@ -10,13 +10,13 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::conversation::Conversation;
-use super::link::{Link, patience, until_closed};
-use super::member_stream;
+use super::link::{KEEP_ALIVE_PERIOD, Link, patience, until_closed};
 use super::primary_link::Answer;
+use super::{catch_up, member_stream};
 use crate::clients::{Client, Registry, Role};
 use crate::commit::{CommitNumber, LogRange};
 use crate::durability::foreign::Splitter;
-use crate::replication::{LinkError, Primary, StreamPoint};
+use crate::replication::{LinkError, Primary, StreamPoint, list_streams};
 use crate::server::hub::Hub;
 use crate::server::transport::Transport;
 
@@ -88,9 +88,14 @@ impl Follower<'_> {
                     tracing::warn!("The link to the primary at {primary} is down: {reason}");
                 }
                 LinkError::Unsupported(reason) => {
+                    let remedy = if primary.ticket.is_some() {
+                        "restart this member"
+                    } else {
+                        "send REPLICAOF again"
+                    };
                     return tracing::error!(
                         "Replication from {primary} has stopped {reason}. The data is as it was \
-                         before that. Remove the cause on the primary, then send REPLICAOF again."
+                         before that. Remove the cause on the primary, then {remedy}."
                     );
                 }
             }
@@ -117,7 +122,7 @@ impl Follower<'_> {
         self.unsynced.clear();
         let following = async {
             link.patience = limit;
-            let splitter = Splitter::in_db(self.catch_up(&mut link, resume).await?);
+            let splitter = Splitter::in_db(self.start_stream(&mut link, resume).await?);
             let Some(group) = &hub.group else {
                 return self.apply_stream(&mut link, splitter).await;
             };
@@ -131,14 +136,21 @@ impl Follower<'_> {
         }
     }
 
-    /// Gives the database that the stream goes on in.
-    async fn catch_up(
+    /// Gets whatever must come before the stream, and gives the database that the stream goes on in.
+    async fn start_stream(
         &mut self,
         link: &mut Conversation<'_>,
         resume: Option<StreamPoint>,
     ) -> Result<usize, LinkError> {
         let (hub, primary) = (self.hub, self.primary);
         link.introduce(primary.ticket).await?;
+        if primary.ticket.is_some() {
+            let streams =
+                hub.with_executor(|it| it.replication().downstream.followed_streams()).await;
+            link.call(&["REPLCONF", "GROUP-STREAMS", &list_streams(&streams)]).await?;
+            // While the primary searches its log or waits for a snapshot, it says little.
+            link.patience = link.patience.max(Some(3 * KEEP_ALIVE_PERIOD));
+        }
         let is_failover = hub.with_executor(|it| it.replication().is_asking_to_take_over()).await;
         let reply = link.ask_for_stream(resume.as_ref(), is_failover).await;
         if is_failover {
@@ -155,10 +167,13 @@ impl Follower<'_> {
                 tracing::info!("Resumed from the primary at {primary}, at offset {}", start.offset);
                 return Ok(start.db);
             }
+            Answer::CatchUp { id, from } => {
+                self.begin_transfer(link).await?;
+                return catch_up::receive(hub, primary, link, id, from).await;
+            }
             Answer::FullSync { id, offset } => (id, offset),
         };
-        (self.pause, link.patience) = (MAX_RETRY_PAUSE.min(self.pause * 2), None);
-        hub.with_executor(|executor| executor.replication().note_syncing(primary)).await?;
+        self.begin_transfer(link).await?;
         let (tx, loaded) = link.receive_snapshot().await?;
         let (db, keys) =
             (loaded.aux_int("repl-stream-db").unwrap_or(0).max(0) as usize, loaded.keys);
@@ -166,6 +181,11 @@ impl Follower<'_> {
         hub.with_executor(|executor| executor.adopt_snapshot(primary, start, tx, &loaded)).await?;
         tracing::info!("Loaded {keys} keys from the primary at {primary}");
         Ok(db)
+    }
+
+    async fn begin_transfer(&mut self, link: &mut Conversation<'_>) -> Result<(), LinkError> {
+        (self.pause, link.patience) = (MAX_RETRY_PAUSE.min(self.pause * 2), None);
+        self.hub.with_executor(|executor| executor.replication().note_syncing(self.primary)).await
     }
 
     async fn apply_stream(

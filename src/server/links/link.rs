@@ -15,7 +15,7 @@ use crate::server::transport::Transport;
 /// The most of the stream that is taken for one write.
 pub const MAX_WRITE_BYTES: usize = 1 << 20;
 /// A side that has nothing to say yet sends a newline this often.
-const KEEP_ALIVE_PERIOD: Duration = Duration::from_secs(1);
+pub const KEEP_ALIVE_PERIOD: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]
 pub struct Link<'a> {

@@ -30,7 +30,7 @@ const LONGEST_PAUSE: Duration = Duration::from_millis(16);
 /// Each side says something this often, even with nothing new.
 const KEEP_ALIVE_PERIOD: Duration = Duration::from_millis(500);
 /// With this much applied and not synced, the replica waits for its log.
-const MAX_UNSYNCED_BYTES: u64 = 8 << 20;
+pub const MAX_UNSYNCED_BYTES: u64 = 8 << 20;
 const MAX_UNSYNCED_BATCHES: usize = 4096;
 
 /// Returns when the replica has been dropped.
@@ -185,7 +185,7 @@ async fn acknowledge(
     }
 }
 
-async fn until_synced(hub: &Hub, commit: CommitNumber) -> Result<(), LinkError> {
+pub async fn until_synced(hub: &Hub, commit: CommitNumber) -> Result<(), LinkError> {
     let synced = hub.shared.watermark.wait_for(LogRange::synced_here(commit)).await;
     synced.map_err(|_| LinkError::Broken("writes that could not be stored were taken back".into()))
 }

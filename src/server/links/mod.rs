@@ -1,6 +1,7 @@
 //! The sockets of replication: one to the primary, and one for each replica. In a group, a second
 //! socket beside each carries heartbeats.
 
+mod catch_up;
 mod conversation;
 mod feed;
 mod follow;

@@ -21,6 +21,11 @@ const MAX_QUEUED_READS: usize = 32;
 pub enum Answer {
     /// From where this server is, perhaps under a new id.
     Continue(StreamPoint),
+    /// A group's primary sends the units after `from` from its log.
+    CatchUp {
+        id: String,
+        from: u64,
+    },
     FullSync {
         id: String,
         offset: u64,
@@ -33,6 +38,9 @@ impl Answer {
             ["+CONTINUE"] => resume.map(Answer::Continue),
             ["+CONTINUE", id] => {
                 resume.map(|start| Answer::Continue(StreamPoint { id: id.into(), ..start }))
+            }
+            ["+CATCHUP", id, from] => {
+                resume.and(from.parse().ok()).map(|from| Answer::CatchUp { id: id.into(), from })
             }
             ["+FULLRESYNC", id, offset] => {
                 let offset = offset.parse::<i64>().ok().and_then(|offset| offset.try_into().ok());
