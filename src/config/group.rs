@@ -71,9 +71,11 @@ impl Config {
                 (!self.etcd.is_empty(), "group", "it needs `etcd` too"),
                 (self.replicaof.is_none(), "replicaof", "a group chooses its own primary"),
                 (
-                    self.requirepass.is_none() || !self.masterauth.is_empty(),
+                    self.requirepass.is_none()
+                        || !self.masterauth.is_empty()
+                        || !self.plain_requirepass.is_empty(),
                     "requirepass",
-                    "a member of a group needs `masterauth` too, to log in to the others",
+                    "a member cannot log in to the others with a hash; give the password itself, or `masterauth`",
                 ),
                 (self.appendonly, "appendonly", "a member of a group must keep its log"),
                 (

@@ -42,6 +42,8 @@ pub struct Config {
     pub tls: TlsSettings,
     pub protected_mode: bool,
     pub requirepass: Option<PasswordHash>,
+    /// Empty if only its hash was given. A running server keeps it only in a group.
+    pub plain_requirepass: Vec<u8>,
     /// The `user` lines. A running server drops them once it has its users, since they may hold passwords.
     pub users: Vec<UserLine>,
     pub aclfile: Option<PathBuf>,
@@ -136,7 +138,7 @@ pub struct Config {
     pub etcd_key: Option<PathBuf>,
     /// 0 for none.
     pub sentinel_port: u16,
-    pub sentinel_password: Vec<u8>,
+    pub sentinel_password: Option<PasswordHash>,
     pub daemonize: bool,
     pub supervised: Supervised,
     pub pidfile: Option<PathBuf>,
@@ -224,6 +226,7 @@ impl Default for Config {
             tls: TlsSettings::default(),
             protected_mode: true,
             requirepass: None,
+            plain_requirepass: Vec::new(),
             users: Vec::new(),
             aclfile: None,
             acl_pubsub_default: false,
@@ -299,7 +302,7 @@ impl Default for Config {
             etcd_cert: None,
             etcd_key: None,
             sentinel_port: 0,
-            sentinel_password: Vec::new(),
+            sentinel_password: None,
             daemonize: false,
             supervised: Supervised::No,
             pidfile: None,

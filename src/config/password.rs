@@ -1,4 +1,4 @@
-//! A password as the server keeps it.
+//! Passwords as the server keeps, shows and writes them.
 
 use std::fmt;
 
@@ -6,6 +6,7 @@ use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
 use super::format::{Format, Parsed};
+use super::{Config, Setting};
 
 /// Its SHA-256, as in Redis. Two are compared in constant time.
 #[derive(Clone, Copy, Debug)]
@@ -49,5 +50,44 @@ impl Format<Option<PasswordHash>> for HashedPassword {
 
     fn show(&self, value: &Option<PasswordHash>) -> Vec<u8> {
         value.map_or_else(Vec::new, |hash| format!("#{hash}").into())
+    }
+}
+
+/// A password that the server must send to another. CONFIG GET says only whether there is one.
+pub struct HiddenPassword;
+
+impl Format<Vec<u8>> for HiddenPassword {
+    const IS_SECRET: bool = true;
+
+    fn parse(&self, text: &[u8], _: &Vec<u8>) -> Parsed<Vec<u8>> {
+        Ok(text.into())
+    }
+
+    fn show(&self, value: &Vec<u8>) -> Vec<u8> {
+        if value.is_empty() { Vec::new() } else { b"(redacted)".into() }
+    }
+}
+
+impl Config {
+    pub(super) fn set_requirepass(&mut self, text: &[u8]) -> Parsed {
+        self.requirepass = HashedPassword.parse(text, &self.requirepass)?;
+        let is_plain = self.requirepass == Some(PasswordHash::of(text));
+        self.plain_requirepass = if is_plain { text.into() } else { Vec::new() };
+        Ok(())
+    }
+
+    /// The password with which a member of a group that has no `masterauth` logs in to the others.
+    pub fn own_password_for_members(&self) -> Option<&[u8]> {
+        let is_used = self.is_in_group() && self.masterauth.is_empty();
+        Some(&self.plain_requirepass[..]).filter(|password| is_used && !password.is_empty())
+    }
+
+    /// A setting as CONFIG REWRITE writes it. The next start needs the passwords that it must send.
+    pub(super) fn value_for_file(&self, setting: &Setting) -> Vec<u8> {
+        match (setting.name(), self.own_password_for_members()) {
+            ("etcd-password", _) => self.etcd_password.clone(),
+            ("requirepass", Some(password)) => password.into(),
+            _ => setting.get(self),
+        }
     }
 }

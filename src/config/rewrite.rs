@@ -30,7 +30,10 @@ impl Config {
                 && !setting.get(self).is_empty()
         };
         let changed: Vec<_> = Setting::all()
-            .filter(|setting| setting.get(self) != setting.get(&on_disk) || has_moved(setting))
+            .filter(|setting| {
+                self.value_for_file(setting) != on_disk.value_for_file(setting)
+                    || has_moved(setting)
+            })
             .collect();
         let users = users(&on_disk.users).map_err(|reason| ConfigError::new(&reason))?;
         let old = read(path)?;
@@ -73,7 +76,7 @@ impl Config {
     }
 
     fn directive(&self, setting: &Setting, includes: bool, end: &str) -> String {
-        let (name, value) = (setting.name(), setting.get(self));
+        let (name, value) = (setting.name(), self.value_for_file(setting));
         let is_plain = |&byte: &u8| {
             byte.is_ascii_graphic() && !b"\"'".contains(&byte) || byte == b' ' && setting.many_words
         };

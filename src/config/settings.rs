@@ -6,7 +6,7 @@ use super::foreign::FOREIGN;
 use super::format::*;
 use super::group::{GroupName, Urls};
 use super::monitoring::*;
-use super::password::HashedPassword;
+use super::password::{HashedPassword, HiddenPassword};
 use super::tls::{AUTH_CLIENTS, NameList};
 use super::{AppendFsync, Config, Supervised};
 
@@ -87,7 +87,10 @@ const HONOURED: &[Setting] = &[
     setting!("unixsocket", unixsocket, AnyPath, AtStart),
     setting!("unixsocketperm", unixsocketperm, Octal, AtStart),
     setting!("protected-mode", protected_mode, YesNo, Always),
-    setting!("requirepass", requirepass, HashedPassword, Always),
+    Setting {
+        meaning: Meaning::Honoured { get: |config| HashedPassword.show(&config.requirepass), set: Config::set_requirepass },
+        ..setting!("requirepass", requirepass, HashedPassword, Always)
+    },
     setting!("aclfile", aclfile, AnyPath, AtStart),
     setting!("acl-pubsub-default", acl_pubsub_default, OneOf(&[("allchannels", true), ("resetchannels", false)]), Always),
     setting!("acllog-max-len", acllog_max_len, Int(0, i64::MAX), Always),
@@ -197,12 +200,12 @@ const HONOURED: &[Setting] = &[
     setting!("group-backlog-size", group_backlog_size, ANY_SIZE, Always),
     setting!("etcd", etcd, Urls, AtStart),
     setting!("etcd-user", etcd_user, Secret, AtStart),
-    setting!("etcd-password", etcd_password, Secret, AtStart),
+    setting!("etcd-password", etcd_password, HiddenPassword, AtStart),
     setting!("etcd-cacert", etcd_cacert, AnyPath, AtStart),
     setting!("etcd-cert", etcd_cert, AnyPath, AtStart),
     setting!("etcd-key", etcd_key, AnyPath, AtStart),
     setting!("sentinel-port", sentinel_port, PORT, AtStart),
-    setting!("sentinel-password", sentinel_password, Secret, Always),
+    setting!("sentinel-password", sentinel_password, HashedPassword, Always),
 ];
 
 impl Setting {

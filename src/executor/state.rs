@@ -95,7 +95,10 @@ impl State {
     }
 
     /// Makes new settings take effect.
-    pub fn set_config(&mut self, config: Config) {
+    pub fn set_config(&mut self, mut config: Config) {
+        if !config.is_in_group() {
+            config.plain_requirepass.clear();
+        }
         self.data.tx.max_string_len = config.proto_max_bulk_len;
         self.data.tx.hll_sparse_max_bytes = config.hll_sparse_max_bytes;
         self.data.tx.set_pack_limits(PackLimits {

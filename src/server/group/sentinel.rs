@@ -52,7 +52,7 @@ async fn serve(socket: Socket, id: i64, shared: Arc<Shared>, group: Arc<Group>) 
     }
     let (mut parser, mut input) = (RequestParser::default(), Input::default());
     let mut reply = Reply::for_client(Protocol::Resp2);
-    let is_authenticated = shared.config.read().sentinel_password.is_empty();
+    let is_authenticated = shared.config.read().sentinel_password.is_none();
     let (channels, patterns) = (BTreeSet::new(), BTreeSet::new());
     let mut asker = Asker {
         id,

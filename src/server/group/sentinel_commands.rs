@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use crate::commands::{Args, CommandError, CommandResult};
+use crate::config::PasswordHash;
 use crate::executor::{REDIS_VERSION, Shared};
 use crate::group::{Address, Group, MemberId, MemberStatus};
 use crate::resp::{Protocol, Reply, glob};
@@ -100,10 +101,8 @@ impl Asker<'_> {
     }
 
     fn log_in(&mut self, user: &[u8], given: &[u8]) -> CommandResult {
-        let password = self.shared.config.read().sentinel_password.clone();
-        // Comparing digests takes a time that says nothing about the password.
-        let digest = |text: &[u8]| sha1_smol::Sha1::from(text).digest();
-        if user != b"default" || !password.is_empty() && digest(given) != digest(&password) {
+        let password = self.shared.config.read().sentinel_password;
+        if user != b"default" || password.is_some_and(|hash| hash != PasswordHash::of(given)) {
             return Err(CommandError::Fixed(
                 "WRONGPASS invalid username-password pair or user is disabled.",
             ));

@@ -55,24 +55,27 @@ impl Answer {
 impl Conversation<'_> {
     pub async fn log_in(&mut self) -> Result<(), LinkError> {
         let config = self.link.shared.config.read().clone();
-        let password = &config.masterauth;
         let pong = self.call(&["PING"]).await?;
         if !["+", "-NOAUTH", "-NOPERM"].iter().any(|start| pong.starts_with(start)) {
             return Err(broken(format!("it answered PING with {pong}")));
         }
-        if !password.is_empty() {
-            let mut auth = vec![b"AUTH", &config.masteruser[..], password];
-            auth.retain(|word| !word.is_empty());
-            let reply = self.call(&auth).await?;
-            if !reply.starts_with('+') {
-                // An error may quote the request.
-                let code = reply.split(' ').next().unwrap_or_default();
-                return Err(broken(format!("it refused `masterauth` with {code}")));
+        let (setting, user, password) = match config.own_password_for_members() {
+            _ if !config.masterauth.is_empty() => {
+                ("masterauth", &config.masteruser[..], &config.masterauth[..])
             }
-        } else if pong.starts_with("-NOAUTH") {
-            return Err(broken("it wants a password; set `masterauth`"));
+            _ if !pong.starts_with("-NOAUTH") => return Ok(()),
+            Some(password) => ("requirepass", &[][..], password),
+            None => return Err(broken("it wants a password; set `masterauth`")),
+        };
+        let mut auth = vec![b"AUTH", user, password];
+        auth.retain(|word| !word.is_empty());
+        let reply = self.call(&auth).await?;
+        if reply.starts_with('+') {
+            return Ok(());
         }
-        Ok(())
+        // An error may quote the request.
+        let code = reply.split(' ').next().unwrap_or_default();
+        Err(broken(format!("it refused `{setting}` with {code}")))
     }
 
     /// Says all that comes before PSYNC.

@@ -4,6 +4,7 @@ use std::path::Path;
 use std::process::Command;
 
 use tempfile::TempDir;
+use tidelock::config::Loader;
 
 use super::cluster::eventually;
 use crate::etcd::{Etcd, lasting_address};
@@ -90,8 +91,6 @@ fn passwords_work_for_etcd_between_members_and_on_the_sentinel_port() {
         "etcd-secret",
         "--requirepass",
         "ours",
-        "--masterauth",
-        "ours",
         "--group-timeout",
         "600000",
     ];
@@ -111,6 +110,15 @@ fn passwords_work_for_etcd_between_members_and_on_the_sentinel_port() {
     asker.run("AUTH ask").assert_ok();
     assert!(show(&asker.run("SENTINEL replicas safe")).contains(&second.address.to_string()));
 
+    let mut admin = first.connect();
+    admin.run("AUTH ours").assert_ok();
+    admin.run("CONFIG SET sentinel-password changed-secret").assert_ok();
+    asker.run("AUTH changed-secret").assert_ok();
+    let shown = ["CONFIG GET *", "INFO everything", "SLOWLOG GET"].map(|it| show(&admin.run(it)));
+    for text in shown.into_iter().chain([first.log()]) {
+        assert!(!text.contains("-secret") && !text.contains("ours"), "{text}");
+    }
+
     // Its tokens do not outlast a restart.
     etcd.kill();
     etcd.restart();
@@ -120,4 +128,32 @@ fn passwords_work_for_etcd_between_members_and_on_the_sentinel_port() {
         second.log().contains("This member is the primary").then_some(())
     });
     until_writable(&second, "ours");
+}
+
+#[test]
+fn a_rewritten_file_has_the_passwords_that_a_member_must_send() {
+    let (folder, nowhere) = (TempDir::new().unwrap(), lasting_address().to_string());
+    let file = folder.path().join("tidelock.conf");
+    std::fs::write(&file, "").unwrap();
+    let mut loader = Loader::default();
+    loader.read_file(&file).unwrap();
+    for (name, value) in [
+        ("requirepass", "ours"),
+        ("group", "safe"),
+        ("etcd", &nowhere),
+        ("etcd-user", "root"),
+        ("etcd-password", "theirs"),
+    ] {
+        loader.read_flag(name.as_bytes(), &[value.into()]).unwrap();
+    }
+    loader.finish().rewrite(&file).unwrap();
+    let text = std::fs::read_to_string(&file).unwrap();
+    assert!(
+        text.contains("requirepass ours\n") && text.contains("etcd-password theirs\n"),
+        "{text}"
+    );
+
+    let hash = format!("#{}", "0".repeat(64));
+    let flags = ["--group", "safe", "--etcd", &nowhere, "--requirepass", &hash];
+    assert!(TestServer::try_start(&flags, |_| {}).err().unwrap().contains("with a hash"));
 }
