@@ -13,6 +13,7 @@ use super::common::exit_code;
 use crate::config::Config;
 use crate::durability::{Access, Folder, RealDisk, RecoveryError};
 use crate::executor::Executor;
+use crate::group::forget_member;
 
 /// Checks a stopped server's data folder. It exits with 0 if a server would start on it.
 #[derive(Parser)]
@@ -44,6 +45,10 @@ fn check(options: &Options, out: &mut impl Write) -> Result<(), Box<dyn Error>> 
         let recovered = match executor.load_data(&mut folder) {
             Ok(recovered) => recovered,
             Err(RecoveryError::Data(error)) if options.repair => {
+                // A member that may have lost acknowledged writes must not take over.
+                if forget_member(&dir)? {
+                    writeln!(out, "This folder will join its group as a new member.")?;
+                }
                 let Some(report) = folder.repair(&error.problem, &config)? else {
                     return Err(format!("{error}. --repair cannot repair this").into());
                 };

@@ -55,6 +55,8 @@ pub struct Recovered {
     pub open_log: Option<(u64, Scanned)>,
     /// The data came from Redis's files. It needs a snapshot of ours before those can be removed.
     pub needs_snapshot: bool,
+    /// The manifest did not name this data: the folder is new, or someone has put files into it.
+    pub is_new_to_folder: bool,
 }
 
 impl Recovered {
@@ -76,6 +78,7 @@ impl Folder {
             self.read_manifest()?;
             self.manifest.current.snapshot.is_some() || !self.manifest.current.logs.is_empty()
         };
+        let named = is_in_use.then(|| self.manifest.current.snapshot.clone());
         let (imported, used_numbers) = if is_in_use {
             (None, self.check_for_added_files(config)?)
         } else {
@@ -83,6 +86,7 @@ impl Folder {
         };
         let mut recovered = imported.map_or_else(|| self.load(target, None), Ok)?;
         recovered.last_commit = recovered.last_commit.max(used_numbers);
+        recovered.is_new_to_folder = named.as_ref() != Some(&self.manifest.current.snapshot);
         let base = self.manifest.current.snapshot.as_ref();
         recovered.needs_snapshot |= base.is_some_and(|base| self.is_imported(base.fingerprint));
         let usual = self.stamp(&config.dbfilename)?;

@@ -10,6 +10,7 @@ use super::shutdown::Shutdown;
 use super::state::State;
 use super::{membership, waits};
 use crate::durability::{Access, Disk, Folder, NO_FOLDER, Recovered, RecoveryError};
+use crate::group::forget_member;
 use crate::script::LoadError;
 
 impl Executor {
@@ -37,6 +38,9 @@ impl Executor {
         let access = if config.writes_folder() { Access::Write } else { Access::Read };
         let mut folder = Folder::open(config.dir.clone(), disk, access)?;
         let recovered = self.load_data(&mut folder)?;
+        if recovered.is_new_to_folder && config.writes_folder() && forget_member(&config.dir)? {
+            tracing::warn!("The folder's data was replaced, so its group will see a new member");
+        }
         let (state, snapshot_name) = (&mut self.state, folder.snapshot_name().into());
         state.durability.open(folder, &recovered, &mut state.data, &config)?;
         config.dbfilename = snapshot_name;

@@ -1,7 +1,7 @@
 //! The id of a member, which stands for its data folder.
 //!
-//! The record vouches for the data of an id. So a folder that was emptied, copied, or written to
-//! outside the group must not keep its id.
+//! The record vouches for the data of an id. So a folder that was emptied, copied, repaired, given
+//! another snapshot, or written to outside the group must not keep its id.
 
 use std::fs::{self, File, Metadata};
 use std::io::{self, Write};
@@ -39,6 +39,16 @@ pub fn member_id(folder: &Path, is_data_intact: bool) -> io::Result<MemberId> {
     fs::rename(folder.join(DRAFT_NAME), path)?;
     File::open(folder)?.sync_all()?;
     Ok(id)
+}
+
+/// Call it before the folder's data is cut or replaced. True means that it was a member's.
+pub fn forget_member(folder: &Path) -> io::Result<bool> {
+    let path = folder.join(FILE_NAME);
+    if !path.exists() {
+        return Ok(false);
+    }
+    fs::remove_file(path)?;
+    File::open(folder)?.sync_all().map(|()| true)
 }
 
 /// Stays the same when the file is renamed, and differs in a copy.

@@ -29,7 +29,7 @@ use tokio::sync::watch;
 pub use duty::{Access, Duty, Role};
 pub use entry::Address;
 pub use etcd::Etcd;
-pub use identity::member_id;
+pub use identity::{forget_member, member_id};
 pub use messages::{
     HeartbeatReply, MemberStatus, Status, Ticket, confirmation, parse_confirmation,
 };
