@@ -110,6 +110,10 @@ pub(super) fn why_not_following(node: &Node) -> Option<String> {
         ));
     } else if node.hears_primary() && node.primary_to_hear().is_some() {
         return None;
+    } else if node.has_refused_record() {
+        return Some(format!(
+            "etcd's record of the group {name} is older than this member knows it; run `tidelock group force` on the member with the latest data, or `tidelock group join` to give up this one's"
+        ));
     } else if node.etcd.has_lost_record {
         return Some(format!(
             "etcd has lost the record of the group {name}; run `tidelock group force` on the member with the latest data"

@@ -6,7 +6,7 @@ use super::leadership::Leadership;
 use super::marks::{Mark, Marks};
 use super::messages::{HeartbeatReply, Status, Ticket};
 use super::position::Position;
-use super::protocol::{Member, MemberId, Millis};
+use super::protocol::{Member, MemberId, Millis, Record};
 use super::settings::Settings;
 use crate::commit::{CommitNumber, Watermark};
 use crate::config::Config;
@@ -32,6 +32,9 @@ pub struct Node {
     pub(super) executor: ExecutorState,
     /// `Some` exactly while the member leads.
     pub(super) leadership: Option<Leadership>,
+    /// The record that names its successor, until etcd is known to have had one. If etcd turns out
+    /// to have lost the record, nobody else could write it again.
+    pub(super) unanswered_handover: Option<Record>,
     pub(super) primary: PrimaryState,
     /// How many times in a row it was deposed without being able to take writes.
     pub(super) failed_terms: u32,
@@ -95,6 +98,7 @@ impl Node {
             marks: Marks::default(),
             executor: ExecutorState::default(),
             leadership: None,
+            unanswered_handover: None,
             primary: PrimaryState::default(),
             failed_terms: 0,
             is_forcing: false,
@@ -180,6 +184,7 @@ impl Node {
         if self.etcd.has_lost_record {
             return;
         }
+        self.unanswered_handover = None;
         let (epoch, led) = (self.epoch(), self.member.leads());
         self.member.observe(entry.as_ref().map(|it| it.record.clone()), asked_at, self.now);
         self.entry = entry;
@@ -201,6 +206,7 @@ impl Node {
         let order = |entry: &Entry| (entry.record.epoch, entry.record.serial);
         match (&self.entry, new) {
             (Some(old), Some(new)) => old.group != new.group || order(new) < order(old),
+            (None, Some(_)) if self.gives_up_data => false,
             (None, Some(new)) => new.group == self.data.group && new.record.epoch < self.data.epoch,
             (old, None) => old.is_some() || self.data.group != 0 && self.data.offset > 0,
         }
@@ -212,6 +218,12 @@ impl Node {
 
     pub(super) fn is_in_sync(&self) -> bool {
         self.member.record().is_some_and(|record| record.in_sync.contains(&self.member.id))
+    }
+
+    /// Whether etcd has a record again that this member takes for a step back, as after GROUP FORCE
+    /// on a member with older data.
+    pub(super) fn has_refused_record(&self) -> bool {
+        self.etcd.has_lost_record && self.etcd.revision > Some(0) && self.leadership.is_none()
     }
 
     /// Whether following the primary would replace data that did not come from this group.
@@ -372,6 +384,8 @@ impl Node {
     }
 
     pub fn note_link_up(&mut self) {
+        // GROUP JOIN is for one time.
+        self.gives_up_data &= self.entry.as_ref().is_none_or(|it| it.group != self.data.group);
         self.marks.waiting_since = self.running_time;
     }
 

@@ -4,6 +4,7 @@ use super::duty::{etcd_fault, faults, why_writes_are_refused};
 use super::leadership::{Cause, Handover};
 use super::node::Node;
 use super::policy::successors;
+use super::protocol::Member;
 
 impl Node {
     /// FAILOVER. Without a `target`, the member with the lowest `replica-priority` is chosen.
@@ -81,7 +82,12 @@ impl Node {
 
     /// Lets the group's data replace what this server brought with it.
     pub fn give_up_data(&mut self) -> Result<(), String> {
-        if !self.has_foreign_data() {
+        if self.has_refused_record() {
+            // It forgets the record that it knew, as a restart would.
+            self.member = Member::start(self.member.id, self.settings.copies, self.now);
+            self.entry = None;
+            self.refresh();
+        } else if !self.has_foreign_data() {
             return Err("this server holds no data from outside the group".into());
         }
         self.gives_up_data = true;

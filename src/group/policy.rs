@@ -33,10 +33,12 @@ fn read_period(node: &Node) -> Millis {
 
 pub(super) fn next_request(node: &mut Node) -> Option<Request> {
     let is_refusing = why_writes_are_refused(node, &faults(node)).is_some();
+    let is_etcd_unusable =
+        node.etcd.error.is_some() || node.etcd.has_lost_record && !may_restore_record(node);
     if let Some(leadership) = &mut node.leadership {
         leadership.is_refusing = is_refusing;
         // Resigning now would leave the group with no primary.
-        if node.etcd.error.is_some() && leadership.handover.take().is_some() {
+        if is_etcd_unusable && leadership.handover.take().is_some() {
             tracing::warn!("The handover is called off, since etcd cannot be used");
         }
     }
@@ -59,9 +61,8 @@ fn change(node: &mut Node) -> Option<Entry> {
         tracing::warn!("Restarting the group by force, from this member's data");
         node.member.propose_force(node.data.epoch)
     } else if node.etcd.has_lost_record {
-        // With a lease from every in-sync member, it is still the primary.
-        let may_restore = node.member.lease_from_members() > node.now && !node.etcd.has_other_group;
-        node.member.next_record().filter(|_| may_restore)?
+        let handover = node.unanswered_handover.take().filter(|_| !node.etcd.has_other_group);
+        handover.or(node.member.next_record().filter(|_| may_restore_record(node)))?
     } else if node.entry.is_none() {
         tracing::info!("Founding the group {}", node.settings.name);
         node.member.propose_founding()
@@ -76,6 +77,11 @@ fn change(node: &mut Node) -> Option<Entry> {
     let own_group = Some(node.data.group).filter(|group| *group != 0 && node.is_forcing);
     let group = node.entry.as_ref().map(|entry| entry.group).or(own_group);
     Some(Entry { group: group.unwrap_or_else(random_number), record, members })
+}
+
+/// With a lease from every in-sync member, it knows without etcd that it is still the primary.
+fn may_restore_record(node: &Node) -> bool {
+    node.member.lease_from_members() > node.now && !node.etcd.has_other_group
 }
 
 /// The addresses that the record should list.
@@ -100,12 +106,13 @@ fn members(node: &Node) -> BTreeMap<MemberId, Address> {
 fn take_over(node: &mut Node) -> Option<Record> {
     let (entry, timeout) = (node.entry.as_ref()?, node.settings.timeout);
     let is_only_candidate = entry.record.in_sync.len() == 1;
-    let is_willing = node.settings.priority > 0 && node.storage_fault().is_none();
+    let was_primary = entry.record.primary == node.member.id;
+    let is_willing = (node.settings.priority > 0 || was_primary) && node.storage_fault().is_none();
     // Two members that reach etcd but not each other would otherwise take turns every second.
     let mut delay =
         (timeout << node.failed_terms.min(4)) + Millis::from(node.settings.priority.min(200));
-    if entry.record.primary == node.member.id {
-        // It has restarted, and has no backlog from which the others could resume.
+    if was_primary {
+        // It has restarted, and the others may have more of its stream than its own log.
         delay += timeout / 2;
     }
     let reaches_another_member =
@@ -129,8 +136,10 @@ fn as_primary(node: &mut Node) -> Option<Record> {
         return None;
     }
     consider_handover(node);
+    let may_restore = may_restore_record(node);
     if let Some(record) = hand_over(node) {
         node.resign();
+        node.unanswered_handover = may_restore.then(|| record.clone());
         return Some(record);
     }
     let is_refusing = why_writes_are_refused(node, &faults).is_some();
@@ -227,6 +236,8 @@ fn hand_over(node: &mut Node) -> Option<Record> {
     let is_drained = node.executor.holds_writes
         && (cause == Cause::SuccessorBringsData
             || node.executor.has_stored_all && node.member.confirm(end) == Some(end));
+    // Without the members' leases, it could not name its successor if etcd has just lost the record.
+    let is_drained = is_drained && may_restore_record(node);
     let slot = &mut node.leadership.as_mut()?.handover;
     if is_called_off {
         tracing::warn!("The handover to {} is called off", node.entry.as_ref()?.name_of(to));
