@@ -17,7 +17,7 @@ pub fn lasting_address() -> SocketAddr {
     TcpListener::bind((ip, 0)).unwrap().local_addr().unwrap()
 }
 
-/// A cluster of one. Dropping it kills it.
+/// One node, which is a whole cluster unless it comes from [`Etcd::start_cluster`]. Dropping it kills it.
 pub struct Etcd {
     child: Option<Child>,
     pub address: SocketAddr,
@@ -29,6 +29,23 @@ pub struct Etcd {
 impl Etcd {
     pub fn start() -> Self {
         Self::start_at(lasting_address(), "http", &[])
+    }
+
+    pub fn start_cluster(count: usize) -> Vec<Self> {
+        let peers: Vec<_> =
+            (0..count).map(|at| format!("n{at}=http://{}", lasting_address())).collect();
+        let start = |peer: &String| {
+            let (name, url) = peer.split_once('=').unwrap();
+            // The later of two flags wins.
+            let flags = format!(
+                "--name {name} --listen-peer-urls {url} --initial-advertise-peer-urls {url} \
+                 --initial-cluster {} --heartbeat-interval 100 --election-timeout 1000",
+                peers.join(",")
+            );
+            let flags: Vec<_> = flags.split(' ').map(String::from).collect();
+            Self::start_at(lasting_address(), "http", &flags)
+        };
+        peers.iter().map(start).collect()
     }
 
     pub fn start_at(address: SocketAddr, scheme: &str, flags: &[String]) -> Self {

@@ -138,7 +138,7 @@ fn strike_until(cluster: &mut Cluster, failovers: u64, rng: &mut Rng) -> Vec<(Fa
 }
 
 /// Stops the clients also after a panic.
-struct Stopper<'a>(&'a AtomicBool);
+pub struct Stopper<'a>(pub &'a AtomicBool);
 
 impl Drop for Stopper<'_> {
     fn drop(&mut self) {

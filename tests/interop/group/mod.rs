@@ -7,4 +7,5 @@ mod history;
 mod network;
 mod operating;
 mod promises;
+mod resuming;
 mod securing;

@@ -6,6 +6,7 @@ use rustix::process::Signal;
 
 use super::cluster::{Cluster, NAME, eventually};
 use super::promises::patient_cluster;
+use super::resuming::restored_after;
 use crate::support::{Client, Expect, TestServer, show};
 
 /// Gives the exit code and the output, with its lines joined.
@@ -60,6 +61,10 @@ fn other_data_is_given_up_only_on_an_explicit_command() {
     tool(&cluster, 1, "join");
     cluster.until_in_sync(2);
     cluster.until_reply(1, "GET wallet", r#""100""#);
+
+    assert!(cluster.server(1).log().contains("keys from the primary"));
+    let restored = restored_after(&cluster.server(1).dir(), "wallet");
+    restored.connect().run("GET wallet").assert_is(r#""7""#);
 }
 
 #[test]
@@ -135,6 +140,45 @@ fn a_member_that_is_out_of_sync_takes_over_only_by_force_and_says_what_is_lost()
     cluster.on_primary("MGET early late").assert_is(r#"["1", nil]"#);
     (0..3).for_each(|at| cluster.run(at));
     assert_eq!(cluster.field(cluster.until_in_sync(3), "group_forced"), "0");
+}
+
+#[test]
+fn failover_works_right_after_the_record_is_deleted() {
+    let cluster = patient_cluster(2);
+    // In most rounds the primary has not noticed yet.
+    for _ in 0..3 {
+        let primary = cluster.until_in_sync(2);
+        cluster.etcd.control(&["del", &format!("/tidelock/{NAME}")]);
+        eventually("the other member takes writes", || {
+            cluster.try_run(primary, "FAILOVER");
+            (cluster.primary() != primary).then_some(())
+        });
+    }
+}
+
+#[test]
+fn a_member_that_knows_a_later_epoch_joins_a_forced_group_on_command() {
+    let mut cluster = Cluster::prepare(2, &["--group-copies", "1"]);
+    (0..2).for_each(|at| cluster.run(at));
+    cluster.until_in_sync(2);
+    cluster.on_primary("SET k early");
+    cluster.kill(0);
+    for _ in 0..3 {
+        cluster.on_primary("SET k late");
+        cluster.kill(1);
+        cluster.run(1);
+    }
+    cluster.on_primary("SET k last");
+    cluster.kill(1);
+    cluster.etcd.control(&["del", &format!("/tidelock/{NAME}")]);
+    cluster.run(0);
+    cluster.until_reply(0, "GET k", "-MASTERDOWN Reads and writes are refused: etcd has lost");
+    tool(&cluster, 0, "force");
+    cluster.run(1);
+    cluster.until_reply(1, "GET k", "-MASTERDOWN Reads and writes are refused: etcd's record");
+    tool(&cluster, 1, "join");
+    cluster.until_in_sync(2);
+    cluster.until_reply(1, "GET k", r#""early""#);
 }
 
 #[test]

@@ -5,9 +5,10 @@ use rustix::process::Signal;
 use super::cluster::{Cluster, eventually};
 use super::faults::limit_file_size;
 use super::network::ETCD;
+use crate::etcd::Etcd;
 use crate::peer::PeerServer;
 use crate::support::replication::{assert_in_step, follow, write_at_random};
-use crate::support::{Expect, show};
+use crate::support::{Expect, TestServer, show};
 
 /// Members that suspect nobody during a test, however slow the machine.
 pub fn patient_cluster(count: usize) -> Cluster {
@@ -89,18 +90,45 @@ fn an_unconfirmed_write_is_hidden_everywhere_and_its_client_gets_no_error() {
     let primary = cluster.primary();
     let [near, far] = cluster.others(primary)[..] else { unreachable!() };
     cluster.until_reply(near, "GET stock", r#""1""#);
+    let mut listeners = Vec::new();
+    for at in [primary, near] {
+        let [mut subscriber, mut blocked, mut monitor] = [(); 3].map(|()| cluster.connect(at));
+        subscriber.run("SUBSCRIBE news");
+        blocked.send(&["XREAD", "BLOCK", "0", "STREAMS", "orders", "0"]);
+        listeners.extend([subscriber, blocked]);
+        if at == primary {
+            eventually("it blocks", || (monitor.info("blocked_clients") == "1").then_some(()));
+            monitor.run("MONITOR").assert_ok();
+            listeners.push(monitor);
+        }
+    }
+    let follower = TestServer::start(&[]);
+    follow(&mut follower.connect(), cluster.members[primary].address);
     let before = cluster.field(near, "group_data_offset");
     cluster.network.cut(primary, far);
     let mut writer = cluster.connect(primary);
-    writer.send(&["SET", "stock", "2"]);
+    let script = "redis.call('SET', 'stock', 2) redis.call('XADD', 'orders', '*', 'new', 1) \
+        redis.call('PUBLISH', 'news', 'new')";
+    writer.send(&["EVAL", script, "0"]);
     eventually("one replica has it", || {
         (cluster.field(near, "group_data_offset") != before).then_some(())
     });
     for at in [primary, near] {
         assert_ne!(cluster.try_run(at, "GET stock").as_ref().map(show).as_deref(), Some(r#""2""#));
     }
+    follower.connect().run("GET stock").assert_is(r#""1""#);
+    for listener in &listeners {
+        listener.stream().set_nonblocking(true).unwrap();
+        let mut arrived = [0; 4096];
+        let len = listener.stream().peek(&mut arrived).unwrap_or(0);
+        assert!(!String::from_utf8_lossy(&arrived[..len]).contains("new"));
+        listener.stream().set_nonblocking(false).unwrap();
+    }
     cluster.network.repair();
-    writer.read().assert_ok();
+    writer.read().assert_is("nil");
+    for listener in &mut listeners {
+        while !show(&listener.read()).contains("new") {}
+    }
     cluster.until_reply(near, "GET stock", r#""2""#);
 }
 
@@ -139,6 +167,80 @@ fn etcd_may_be_down_while_all_members_answer() {
     cluster.etcd.restart();
     cluster.on_primary("SET k 1");
     cluster.on_primary("GET without-etcd").assert_is(r#""1""#);
+}
+
+#[test]
+fn a_group_fails_over_while_any_one_of_three_etcd_nodes_is_dead_or_paused() {
+    let mut nodes = Etcd::start_cluster(3);
+    let urls = Vec::from_iter(nodes.iter().map(|node| &node.url[..])).join(",");
+    let mut cluster = Cluster::prepare(3, &["--etcd", &urls]);
+    cluster.etcd.kill();
+    (0..3).for_each(|at| cluster.run(at));
+    for (round, node) in nodes.iter_mut().enumerate() {
+        let old = cluster.until_in_sync(3);
+        if round == 1 {
+            node.signal(Signal::STOP)
+        } else {
+            node.kill()
+        }
+        cluster.on_primary(&format!("SET before{round} 1"));
+        cluster.kill(old);
+        cluster.on_primary(&format!("SET after{round} 1"));
+        cluster.run(old);
+        cluster.until_in_sync(3);
+        node.signal(Signal::CONT);
+        node.restart();
+    }
+    cluster.on_primary("DBSIZE").assert_is("6");
+}
+
+#[test]
+fn a_primary_that_may_not_take_over_from_others_takes_its_own_place_back() {
+    let mut cluster = Cluster::prepare(2, &["--replica-priority", "0"]);
+    (0..2).for_each(|at| cluster.run(at));
+    let primary = cluster.until_in_sync(2);
+    cluster.on_primary("SET kept 1");
+    cluster.kill(primary);
+    cluster.run(primary);
+    assert_eq!(cluster.until_in_sync(2), primary);
+    cluster.on_primary("GET kept").assert_is(r#""1""#);
+}
+
+#[test]
+fn a_member_whose_folder_was_repaired_or_given_an_old_snapshot_does_not_take_over() {
+    let mut cluster = Cluster::start(2);
+    let dir = cluster.server(0).dir();
+    cluster.on_primary("SET early 1");
+    cluster.until_reply(0, "SAVE", "OK");
+    let old_snapshot = std::fs::read(dir.join("dump.rdb")).unwrap();
+    let restore = || {
+        std::fs::read_dir(&dir).unwrap().flatten().for_each(|file| {
+            if file.file_name() != "tidelock.member" {
+                let _ = std::fs::remove_file(file.path());
+            }
+        });
+        std::fs::write(dir.join("dump.rdb"), &old_snapshot).unwrap();
+    };
+    let repair = || {
+        let files = std::fs::read_dir(&dir).unwrap().flatten().map(|file| file.path());
+        let log = files.filter(|path| path.extension().is_some_and(|it| it == "log")).max();
+        // It ends within the file's sync mark, so this is damage and no torn tail.
+        std::fs::File::options().write(true).open(log.unwrap()).unwrap().set_len(40).unwrap();
+        let mut check = std::process::Command::new(env!("CARGO_BIN_EXE_tidelock"));
+        assert!(check.args(["check", "--repair"]).arg(&dir).output().unwrap().status.success());
+    };
+    for (round, lose_writes) in [&repair as &dyn Fn(), &restore].into_iter().enumerate() {
+        cluster.on_primary(&format!("SET late {round}"));
+        (0..2).for_each(|at| cluster.kill(at));
+        lose_writes();
+        cluster.run(0);
+        eventually("it waits for the other", || {
+            cluster.field(0, "group_writes_refused_reason").contains("unless").then_some(())
+        });
+        cluster.run(1);
+        cluster.until_in_sync(2);
+        cluster.until_reply(0, "GET late", &format!(r#""{round}""#));
+    }
 }
 
 #[test]
