@@ -15,10 +15,18 @@ use crate::support::{Client, Expect, PATIENCE, TestServer, show};
 
 pub const NAME: &str = "shop";
 
+/// What a member logs after a full sync, after catching up from the primary's log, and after dropping
+/// an unconfirmed tail.
+pub const FULL_SYNC: &str = "keys from the primary";
+pub const CAUGHT_UP: &str = "from its log";
+pub const DROPPED_TAIL: &str = "which the group went on without";
+
 pub struct Cluster {
     pub members: Vec<Member>,
     pub etcd: Etcd,
     pub network: Arc<Network>,
+    /// What the servers that have since been replaced had logged.
+    earlier_logs: String,
 }
 
 pub struct Member {
@@ -75,7 +83,12 @@ impl Cluster {
             let flags = own.split(' ').chain(flags.iter().copied()).map(String::from).collect();
             Member { server: None, address, public, sentinel, flags, is_running: false }
         };
-        Self { members: (0..count).map(member).collect(), etcd, network }
+        Self {
+            members: (0..count).map(member).collect(),
+            etcd,
+            network,
+            earlier_logs: String::new(),
+        }
     }
 
     /// Starts a member, unless it is running.
@@ -84,6 +97,7 @@ impl Cluster {
         if std::mem::replace(&mut member.is_running, true) {
             return;
         }
+        self.earlier_logs.extend(member.server.as_ref().map(TestServer::log));
         let flags: Vec<_> = member.flags.iter().map(String::as_str).collect();
         member.server = Some(match &member.server {
             Some(old) => old.try_start_again(&flags).unwrap(),
@@ -108,7 +122,13 @@ impl Cluster {
 
     pub fn lose_disk(&mut self, at: usize) {
         self.kill(at);
-        self.members[at].server = None;
+        self.earlier_logs.extend(self.members[at].server.take().map(|server| server.log()));
+    }
+
+    /// How often any server has logged this so far.
+    pub fn count_logged(&self, part: &str) -> usize {
+        let running = self.members.iter().filter_map(|member| Some(member.server.as_ref()?.log()));
+        running.chain([self.earlier_logs.clone()]).map(|log| log.matches(part).count()).sum()
     }
 
     pub fn connect(&self, at: usize) -> Client {

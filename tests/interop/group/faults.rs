@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use rustix::process::{Resource, Rlimit, Signal, prlimit};
 
-use super::cluster::{Cluster, eventually};
+use super::cluster::{CAUGHT_UP, Cluster, DROPPED_TAIL, FULL_SYNC, eventually};
 use super::history::{self, Call, Outcome};
 use super::network::ETCD;
 use crate::support::Expect;
@@ -176,6 +176,9 @@ fn bank_and_lock_histories_are_linearizable_through_kills_pauses_and_partitions(
     assert_eq!(history::check(&calls, &journal), Ok(()), "with TIDELOCK_SEED={seed}");
     assert!(journal.len() > 20, "hardly any write got through");
     summarise(&calls, &lone_faults);
+    let [full, caught_up, dropped] =
+        [FULL_SYNC, CAUGHT_UP, DROPPED_TAIL].map(|it| cluster.count_logged(it));
+    println!("{full} full syncs; {caught_up} catch-ups from a log, and {dropped} tails dropped");
 }
 
 fn summarise(calls: &[Call], lone_faults: &[(Fault, Instant)]) {

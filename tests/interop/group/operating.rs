@@ -4,7 +4,7 @@ use std::process::Command;
 
 use rustix::process::Signal;
 
-use super::cluster::{Cluster, NAME, eventually};
+use super::cluster::{Cluster, FULL_SYNC, NAME, eventually};
 use super::promises::patient_cluster;
 use super::resuming::restored_after;
 use crate::support::{Client, Expect, TestServer, show};
@@ -62,7 +62,7 @@ fn other_data_is_given_up_only_on_an_explicit_command() {
     cluster.until_in_sync(2);
     cluster.until_reply(1, "GET wallet", r#""100""#);
 
-    assert!(cluster.server(1).log().contains("keys from the primary"));
+    assert!(cluster.server(1).log().contains(FULL_SYNC));
     let restored = restored_after(&cluster.server(1).dir(), "wallet");
     restored.connect().run("GET wallet").assert_is(r#""7""#);
 }
@@ -113,7 +113,7 @@ fn a_rolling_restart_needs_no_timeout_and_no_full_sync() {
         cluster.on_primary(&format!("SET without{at} 1"));
         cluster.run(at);
         cluster.until_in_sync(3);
-        assert!(!cluster.server(at).log().contains("keys from the primary"));
+        assert!(!cluster.server(at).log().contains(FULL_SYNC));
     }
     cluster.on_primary("DBSIZE").assert_is("4");
 }

@@ -2,7 +2,7 @@
 
 use rustix::process::Signal;
 
-use super::cluster::{Cluster, eventually};
+use super::cluster::{Cluster, FULL_SYNC, eventually};
 use super::faults::limit_file_size;
 use super::network::ETCD;
 use crate::etcd::Etcd;
@@ -31,10 +31,7 @@ fn a_dead_primary_is_replaced_and_resumes_from_its_log() {
     cluster.until_in_sync(3);
     cluster.until_reply(old, "MGET before after", r#"["1", "2"]"#);
     let log = cluster.server(old).log();
-    assert!(
-        log.contains("Resumed from the primary") && !log.contains("keys from the primary"),
-        "{log}"
-    );
+    assert!(log.contains("Resumed from the primary") && !log.contains(FULL_SYNC), "{log}");
 }
 
 #[test]

@@ -7,15 +7,11 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use rustix::process::Signal;
 use tidelock::resp::Frame;
 
-use super::cluster::{Cluster, eventually};
+use super::cluster::{CAUGHT_UP, Cluster, DROPPED_TAIL, FULL_SYNC, eventually};
 use super::faults::Stopper;
 use crate::support::dump::assert_same;
 use crate::support::replication::{LIBRARY, all_data, write_at_random};
 use crate::support::{Client, Expect, TestServer};
-
-const FULL_SYNC: &str = "keys from the primary";
-const FROM_LOG: &str = "from its log";
-const DROPPED_TAIL: &str = "which the group went on without";
 
 /// A server on what the history of `dir` had right after the last unit that wrote `key`.
 pub fn restored_after(dir: &Path, key: &str) -> TestServer {
@@ -154,7 +150,7 @@ fn a_member_catches_up_from_the_log_and_history_of_a_primary_that_has_restarted(
     cluster.run(away);
     assert_all_equal(&cluster);
     let log = cluster.server(away).log();
-    assert!(log.contains(FROM_LOG) && !log.contains(FULL_SYNC), "{log}");
+    assert!(log.contains(CAUGHT_UP) && !log.contains(FULL_SYNC), "{log}");
     assert_eq!(cluster.field(cluster.primary(), "sync_full"), "0");
 
     // What it was sent is in its own log, with the right offsets.
@@ -214,16 +210,10 @@ fn members_that_are_killed_under_load_resume_with_no_full_sync() {
         let before = acknowledged.load(Relaxed);
         eventually("writes go on", || (acknowledged.load(Relaxed) > before + 100).then_some(()));
     };
-    // The first joining is a full sync, so each member's server log starts anew with its restart.
-    let mut logs = vec![None; 3];
+    let first_joinings = cluster.count_logged(FULL_SYNC);
     std::thread::scope(|threads| {
         let _stopper = Stopper(&stop);
         (0..3).for_each(|_| drop(threads.spawn(|| write_until(&stop, &addresses, &acknowledged))));
-        let mut restart = |cluster: &mut Cluster, at: usize| {
-            let earlier = cluster.server(at).log();
-            logs[at] = Some(logs[at].take().map_or(String::new(), |all: String| all + &earlier));
-            cluster.run(at);
-        };
         for restarts_the_others in [false, true] {
             let old = cluster.until_in_sync(3);
             until_writes_go_on();
@@ -235,22 +225,21 @@ fn members_that_are_killed_under_load_resume_with_no_full_sync() {
             cluster.network.repair();
             if restarts_the_others {
                 cluster.others(old).into_iter().for_each(|at| cluster.kill(at));
-                cluster.others(old).into_iter().for_each(|at| restart(&mut cluster, at));
+                cluster.others(old).into_iter().for_each(|at| cluster.run(at));
                 until_writes_go_on();
             }
-            restart(&mut cluster, old);
+            cluster.run(old);
         }
         cluster.until_in_sync(3);
         until_writes_go_on();
         (0..3).for_each(|at| cluster.kill(at));
-        (0..3).for_each(|at| restart(&mut cluster, at));
+        (0..3).for_each(|at| cluster.run(at));
         until_writes_go_on();
     });
     assert_all_equal(&cluster);
     let count = cluster.on_primary("LLEN all").int();
     assert!(count >= acknowledged.load(Relaxed));
     cluster.on_primary("GET count").assert_is(&format!(r#""{count}""#));
-    let log: String =
-        (0..3).map(|at| logs[at].take().unwrap() + &cluster.server(at).log()).collect();
-    assert!(log.contains(FROM_LOG) && !log.contains(FULL_SYNC), "{log}");
+    assert!(cluster.count_logged(DROPPED_TAIL) > 0);
+    assert_eq!(cluster.count_logged(FULL_SYNC), first_joinings);
 }
