@@ -42,6 +42,7 @@ const COSTS: &[(&str, (usize, &str), Cost, usize)] = &[
     ("longest wait in the first snapshot of 2 million keys, ms", LARGE, snapshot_pause, 1),
     ("the same when it replaces an older file, ms", LARGE, snapshot_pause, 3),
     ("longest wait while a million keys expire, ms", NOTHING, expiry_pause, 3),
+    ("longest wait while a million fields of a hash expire, ms", NOTHING, field_expiry_pause, 3),
     ("DEL of a set of a million, ms", (MILLION, "SADD huge member:<i>"), huge_delete, 3),
     ("WATCH, write and EXEC for each of 1,000 watchers of one key, µs", NOTHING, many_watchers, 5),
     ("serving each of 1,000 clients blocked on one key, µs", NOTHING, many_blocked, 5),
@@ -130,15 +131,27 @@ fn snapshot_pause(contender: &Contender) -> f64 {
 }
 
 fn expiry_pause(contender: &Contender) -> f64 {
+    longest_wait_for_expiry(contender, "SET session:<i> 1 EXAT <time>", "expired_keys")
+}
+
+fn field_expiry_pause(contender: &Contender) -> f64 {
+    // A field that stays keeps the hash from being deleted whole.
+    contender.server.connect().run("HSET sessions stays 1");
+    let counter = if contender.name == "valkey" { "expired_fields" } else { "expired_subkeys" };
+    longest_wait_for_expiry(contender, "HSETEX sessions EXAT <time> FIELDS 1 user:<i> 1", counter)
+}
+
+/// `write` makes one thing that expires at `<time>`, and INFO counts those under `counter`.
+fn longest_wait_for_expiry(contender: &Contender, write: &str, counter: &str) -> f64 {
     let mut client = contender.server.connect();
-    let goal = client.info("expired_keys").parse::<usize>().unwrap() + MILLION;
+    let goal = client.info(counter).parse::<usize>().unwrap() + MILLION;
     let now = client.run("TIME").items().unwrap()[0].int();
     send_all(
         contender.server.address,
-        &repeated(MILLION, &format!("SET session:<i> 1 EXAT {}", now + 6)),
+        &repeated(MILLION, &write.replace("<time>", &(now + 6).to_string())),
     );
     longest_wait(&mut client, "PING", |client| {
-        client.info("expired_keys").parse::<usize>().unwrap() >= goal
+        client.info(counter).parse::<usize>().unwrap() >= goal
     })
 }
 

@@ -38,6 +38,22 @@ const FAMILIES: &[(&str, &str, &[&str])] = &[
         ],
     ),
     (
+        "expiring fields",
+        "HSETEX e EX 9<100000> FIELDS 1 field:<i> <i>",
+        &[
+            "HGET e field:<N>",
+            "HINCRBY e field:<N> 1",
+            "HEXPIRE e 9000 FIELDS 1 field:<N>",
+            "HPEXPIRE e 9000000 GT FIELDS 3 <3 times: field:<N>>",
+            "HEXPIREAT e 90000<100000> FIELDS 1 field:<N>",
+            "HTTL e FIELDS 1 field:<N>",
+            "HPTTL e FIELDS 1 field:<N>; HEXPIRETIME e FIELDS 1 field:<same>; HPEXPIRETIME e FIELDS 1 field:<same>",
+            "HPERSIST e FIELDS 1 field:<N>; HPEXPIREAT e 9000000<1000000> FIELDS 1 field:<same>",
+            "HSETEX e EX 9000 FIELDS 1 field:<N> 7",
+            "HGETEX e EX 9000 FIELDS 1 field:<N>",
+        ],
+    ),
+    (
         "list",
         "RPUSH l item:<i>",
         &[

@@ -9,6 +9,8 @@ pub struct Handshake {
     /// It takes a snapshot whose end is marked. Others must be told its length first.
     pub takes_end_mark: bool,
     pub takes_new_id: bool,
+    /// Only Valkey gives its version.
+    pub valkey_major_version: Option<u64>,
     /// It wants a snapshot, and no stream after it.
     pub is_snapshot_only: bool,
     /// `Some` for a snapshot without keys, saying whether it has the functions.

@@ -2,7 +2,7 @@
 
 use hashbrown::HashTable;
 
-use crate::store::{Entry, Millis, Observed, ObservedKey, Tx};
+use crate::store::{Millis, Observed, ObservedKey, Tx};
 
 /// Between transactions, a connection keeps room for this many.
 const REUSED_WATCHES: usize = 16;
@@ -10,7 +10,7 @@ const REUSED_WATCHES: usize = 16;
 struct WatchedKey {
     key: ObservedKey,
     version: u64,
-    /// A key that expires has changed, even before anything removes it.
+    /// A key or a field that expires has changed, even before anything removes it.
     expiry: Option<Millis>,
 }
 
@@ -28,7 +28,7 @@ impl Watches {
 
     /// Watches a key of the selected database, unless it is watched already.
     pub fn add(&mut self, tx: &mut Tx, name: &[u8]) {
-        let expiry = tx.peek(name).and_then(Entry::expiry);
+        let expiry = tx.next_expiry(name);
         // A key that has already expired goes now, or its removal would look like a change.
         let earlier_changes = tx.changed_keys().len();
         tx.remove_lazily_expired();

@@ -1,7 +1,9 @@
 //! Commands and options about when keys expire.
 
+use super::replay::is_replay;
 use super::{Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Options, flags::*};
 use crate::resp::Reply;
+use crate::store::hash::LATEST_EXPIRY;
 use crate::store::{Entry, Millis, Tx};
 
 #[rustfmt::skip]
@@ -39,6 +41,17 @@ impl TimeForm {
     pub const UNIX_SECONDS: Self = Self { unit: 1000, from_now: false };
     pub const UNIX_MILLIS: Self = Self { unit: 1, from_now: false };
 
+    /// The form that an option such as EX stands for.
+    pub fn of_option(word: &[u8]) -> Option<Self> {
+        Some(match word {
+            b"EX" => Self::SECONDS,
+            b"PX" => Self::MILLIS,
+            b"EXAT" => Self::UNIX_SECONDS,
+            b"PXAT" => Self::UNIX_MILLIS,
+            _ => return None,
+        })
+    }
+
     fn origin(self, tx: &Tx) -> Millis {
         if self.from_now { tx.now() } else { 0 }
     }
@@ -54,6 +67,21 @@ impl TimeForm {
             amount @ 1.. => self.time(tx, args, amount),
             _ => Err(invalid_time(args)),
         }
+    }
+
+    /// The expiry time that the argument gives to a field of a hash.
+    pub fn field_time(self, tx: &Tx, args: Args<'_>, at: usize) -> CommandResult<Millis> {
+        let amount @ 0.. = args.int(at)? else {
+            return Err(CommandError::Fixed("ERR invalid expire time, must be >= 0"));
+        };
+        // Valkey takes later times, and passes them on to its replicas.
+        let is_valid = |time: &Millis| *time <= LATEST_EXPIRY || is_replay(tx);
+        Some(self.time(tx, args, amount)?).filter(is_valid).ok_or_else(|| invalid_time(args))
+    }
+
+    /// A field's expiry time in this form. Unlike a key's, it is rounded up.
+    pub fn of_field(self, tx: &Tx, time: Millis) -> i64 {
+        (time - self.origin(tx) + self.unit - 1) / self.unit
     }
 }
 
@@ -84,13 +112,7 @@ impl ExpiryOption {
 
     /// Takes the value of `word`. Any other keyword, or a second kind, is a syntax error.
     pub fn set_timed(&mut self, word: &[u8], options: &mut Options<'_>) -> CommandResult {
-        let form = match word {
-            b"EX" => TimeForm::SECONDS,
-            b"PX" => TimeForm::MILLIS,
-            b"EXAT" => TimeForm::UNIX_SECONDS,
-            b"PXAT" => TimeForm::UNIX_MILLIS,
-            _ => return Err(CommandError::SYNTAX),
-        };
+        let form = TimeForm::of_option(word).ok_or(CommandError::SYNTAX)?;
         if self.is_bare() || matches!(*self, Self::Timed { form: old, .. } if old != form) {
             return Err(CommandError::SYNTAX);
         }

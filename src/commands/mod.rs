@@ -10,6 +10,7 @@ mod bits;
 mod c_strings;
 mod error;
 mod expiry;
+mod field_expiry;
 pub mod flags;
 mod float;
 mod geo;
@@ -54,6 +55,7 @@ pub const FAMILIES: &[(&str, &[DataCommand])] = &[
     ("generic", expiry::COMMANDS),
     ("generic", sort::COMMANDS),
     ("hash", hashes::COMMANDS),
+    ("hash", field_expiry::COMMANDS),
     ("list", lists::COMMANDS),
     ("set", sets::COMMANDS),
     ("sorted-set", sorted_sets::members::COMMANDS),

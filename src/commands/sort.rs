@@ -103,10 +103,9 @@ impl<'a> Pattern<'a> {
         };
         key.clear();
         [prefix, &element.bytes(), suffix].iter().for_each(|part| key.extend_from_slice(part));
-        match (tx.entry(key)?.value(), field) {
-            (ValueRef::String(text), None) => Some(text),
-            (ValueRef::Hash(hash), Some(field)) => hash.get(field),
-            _ => None,
+        match field {
+            None => tx.string(key).ok()?,
+            Some(field) => tx.hash(key).ok()?.get(field),
         }
     }
 }

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 
 use super::folder::Folder;
 use super::payload::STREAM_POSITION_FIELD;
-use super::rdb::{self, Preamble};
+use super::rdb::{self, Preamble, Version};
 use super::recovery::{LAST_COMMIT_FIELD, NEXT_LOG_FIELD, TIME_FIELD};
 use super::saver::{LogAfterSnapshot, Ready, Saver};
 use super::spool::{Spool, SpoolReader};
@@ -100,12 +100,13 @@ impl Snapshotter {
         &mut self,
         data: &mut Dataset,
         aux: &[(&str, String)],
+        version: Version,
         spool_folder: PathBuf,
     ) -> io::Result<SpoolReader> {
         let (spool, writer, reader) = Spool::open(spool_folder);
         let saver = Saver::to_writer(Box::new(writer), self.watermark.clone())?;
         self.job = Some(Job { saver, phase: Phase::Preparing, spool: Some(spool) });
-        self.begin_walk(data, aux);
+        self.begin_walk(data, aux, version);
         Ok(reader)
     }
 
@@ -153,24 +154,24 @@ impl Snapshotter {
                 (TIME_FIELD, self.clock.now_millis().to_string()),
             ];
             aux.extend(self.position.map(|position| (STREAM_POSITION_FIELD, position.to_field())));
-            self.begin_walk(data, &aux);
+            self.begin_walk(data, &aux, Version::Twelve);
             Step::Started
         } else {
             Step::Working(POLL_PAUSE)
         }
     }
 
-    fn begin_walk(&mut self, data: &mut Dataset, aux: &[(&str, String)]) {
+    fn begin_walk(&mut self, data: &mut Dataset, aux: &[(&str, String)], version: Version) {
         let Some(job) = &mut self.job else { return };
-        let mut start = Vec::new();
-        let mut preamble = Preamble::start(&mut start);
+        let (mut start, version) = (Vec::new(), version.if_needed(data.tx.has_expiring_fields()));
+        let mut preamble = Preamble::start(&mut start, version);
         preamble.aux("redis-ver", REDIS_VERSION.as_bytes());
         preamble.aux("ctime", self.clock.now_seconds().to_string().as_bytes());
         aux.iter().for_each(|(name, value)| preamble.aux(name, value.as_bytes()));
         data.catalog.libraries().for_each(|library| preamble.library(library));
         data.catalog.stored_scripts().for_each(|script| preamble.script(&script.source));
         job.saver.send(start);
-        data.tx.begin_snapshot(rdb::entry_encoder());
+        data.tx.begin_snapshot(rdb::entry_encoder(version));
         job.phase = Phase::Walking;
     }
 

@@ -13,7 +13,7 @@ use super::{member_data, waits};
 use crate::clients::Handshake;
 use crate::commit::{CommitNumber, UnitEnd};
 use crate::durability::foreign::{Piece, Splitter, in_db};
-use crate::durability::rdb::Loaded;
+use crate::durability::rdb::{Loaded, Version};
 use crate::durability::{RecoveryTarget, SpoolReader};
 use crate::group::parse_confirmation;
 use crate::replication::{LinkError, Primary, StreamPoint};
@@ -59,6 +59,7 @@ impl Executor {
             None => durability.snapshot_for_replica(
                 data,
                 &[("repl-stream-db", start.db.to_string())],
+                Version::for_replica(handshake.valkey_major_version),
                 config,
             ),
         };

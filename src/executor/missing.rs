@@ -5,7 +5,6 @@ use crate::commands::{Args, CommandError};
 /// A feature, and patterns for the names of its commands.
 const MISSING: &[(&str, &str)] = &[
     ("client tracking", "client|tracking client|trackinginfo client|caching client|getredir"),
-    ("hash-field expiry", "hexpire* hpexpire* httl hpttl hpersist"),
     ("PFSELFTEST", "pfselftest"),
     ("modules", "module|* json.* ft.* ts.* bf.* cf.* cms.* topk.* tdigest.*"),
     (

@@ -151,10 +151,15 @@ impl Server {
     pub fn next_expiry(&self) -> Option<Millis> {
         let earliest = self.hub.with_executor(|executor| {
             let (now, dbs) = (executor.shared().clock.now_millis(), executor.data().tx.dbs());
-            let expiries = dbs.iter().flat_map(|db| db.iter().filter_map(|entry| entry.expiry()));
-            expiries.filter(|expiry| *expiry >= now).min()
+            dbs.iter().flat_map(|db| db.iter().filter_map(|entry| entry.next_expiry(now))).min()
         });
         self.runtime.as_ref()?.block_on(earliest)
+    }
+
+    /// Whether any field of a hash has an expiry time.
+    pub fn has_expiring_fields(&self) -> bool {
+        let has_any = self.hub.with_executor(|executor| executor.data().tx.has_expiring_fields());
+        self.runtime.as_ref().is_some_and(|runtime| runtime.block_on(has_any))
     }
 
     /// Starts a server and serves until SHUTDOWN, SIGINT or SIGTERM.

@@ -27,6 +27,7 @@ impl<'a> Key<'a> {
 pub struct Db {
     pub(super) entries: Table<Entry>,
     pub(super) expiring: usize,
+    pub(super) expiring_hashes: usize,
     /// Set while a snapshot has yet to finish with this database.
     pub(super) walk: Option<Walk>,
 }
@@ -50,6 +51,11 @@ impl Db {
     /// How many keys have an expiry time.
     pub fn expiring(&self) -> usize {
         self.expiring
+    }
+
+    /// How many hashes have a field with an expiry time.
+    pub fn expiring_hashes(&self) -> usize {
+        self.expiring_hashes
     }
 
     pub fn iter(&self) -> impl Iterator<Item = &Entry> {
@@ -83,7 +89,8 @@ impl Db {
     /// Stores `entry`, whose key has this hash, and gives back the one that it replaces.
     #[inline]
     pub(super) fn put(&mut self, hash: u64, entry: Entry) -> Option<Entry> {
-        let expiry = entry.expiry();
+        let (expiry, has_expiring_fields) = (entry.expiry(), entry.expiring_hash().is_some());
+        let deadline = entry.soonest_expiry();
         let old = match self.entries.find_mut(hash, |old| old.has_key(entry.key())) {
             Some(slot) => Some(std::mem::replace(slot, entry)),
             None => {
@@ -92,6 +99,11 @@ impl Db {
             }
         };
         self.note_expiry(hash, old.as_ref().and_then(Entry::expiry), expiry);
+        self.expiring_hashes -= usize::from(old.as_ref().and_then(Entry::expiring_hash).is_some());
+        if has_expiring_fields {
+            self.expiring_hashes += 1;
+            deadline.into_iter().for_each(|deadline| self.entries.note_deadline(hash, deadline));
+        }
         old
     }
 
@@ -99,6 +111,7 @@ impl Db {
     pub(super) fn remove(&mut self, key: Key<'_>) -> Option<Entry> {
         let old = self.entries.remove(key.hash, |entry| entry.has_key(key.bytes), rehash)?;
         self.note_expiry(key.hash, old.expiry(), None);
+        self.expiring_hashes -= usize::from(old.expiring_hash().is_some());
         Some(old)
     }
 
@@ -107,6 +120,9 @@ impl Db {
         let entry = self.get_mut(key).expect("the key exists");
         let old = entry.expiry();
         entry.set_expiry(expiry);
+        if entry.expiring_hash().is_some() {
+            self.note_field_expiry(key);
+        }
         self.note_expiry(key.hash, old, expiry);
         old
     }
@@ -127,7 +143,7 @@ fn rehash(entry: &Entry) -> Prehash {
 impl Expiring for Entry {
     #[inline]
     fn deadline(&self) -> Option<Millis> {
-        self.expiry()
+        self.soonest_expiry()
     }
 
     #[inline]

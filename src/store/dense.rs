@@ -210,6 +210,14 @@ pub struct Iter<'a, T> {
     positions: std::ops::Range<usize>,
 }
 
+impl<T> Iter<'_, T> {
+    /// The positions that are left.
+    #[inline]
+    pub fn positions(&self) -> std::ops::Range<usize> {
+        self.positions.clone()
+    }
+}
+
 impl<'a, T: Named> Iterator for Iter<'a, T> {
     type Item = &'a T;
 

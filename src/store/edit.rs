@@ -5,7 +5,7 @@ use std::ops::Deref;
 use super::db::Key;
 use super::entry::Contents;
 use super::journal::{Journal, Undo};
-use super::{Effects, PackLimits, Tx, UndoBytes, Variant, WrongType};
+use super::{Effects, Millis, PackLimits, Tx, UndoBytes, Variant, WrongType};
 
 /// One collection, open for change. It reads as the collection itself.
 ///
@@ -15,6 +15,8 @@ pub struct Edit<'a, T> {
     pub(super) value: &'a mut T,
     pub(super) key: &'a [u8],
     pub(super) limits: &'a PackLimits,
+    /// Items whose expiry time is before this count as expired.
+    pub(super) expiry_cutoff: Millis,
     db: usize,
     pub(super) journal: &'a mut Journal,
     undo_key: Option<UndoBytes>,
@@ -148,11 +150,12 @@ impl Tx {
                 (created.insert(T::default()), true)
             }
         };
-        let journal = &mut self.journal;
+        let (journal, soonest_expiry) = (&mut self.journal, value.soonest_expiry());
         let mut edit = Edit {
             value,
             key: key.bytes,
             limits: &self.pack_limits,
+            expiry_cutoff: self.expiry_cutoff,
             db,
             journal,
             undo_key: None,
@@ -166,6 +169,9 @@ impl Tx {
                 self.notify_edit(key.bytes, T::KIND, false, false);
             }
             return Ok(result);
+        }
+        if edit.value.soonest_expiry() != soonest_expiry && !is_new {
+            self.dbs[db].note_field_expiry(key);
         }
         self.journal.effects.close();
         if is_new || changed > Change::Unobserved {

@@ -22,6 +22,8 @@ pub enum Audience {
     Current,
     /// Redis before 8.8, and Valkey. They get the nearest that they have to a `Current` effect.
     Older,
+    /// The servers whose hash fields can expire: tidelock, Redis from 7.4 on, and Valkey from 9 on.
+    FieldExpiry,
 }
 
 impl Audience {
@@ -33,10 +35,13 @@ impl Audience {
             b"if redis.REDIS_VERSION_NUM>=0x80800 then redis.pcall(unpack(ARGV)) end";
         const IF_OLDER: &[u8] =
             b"if redis.REDIS_VERSION_NUM<0x80800 then redis.call(unpack(ARGV)) end";
+        const IF_FIELDS_EXPIRE: &[u8] = b"if redis.REDIS_VERSION_NUM>=0x70400 \
+            or(redis.VALKEY_VERSION_NUM or 0)>=0x90000 then redis.call(unpack(ARGV)) end";
         match self {
             Self::Tidelock => [b"SCRIPT", b"EXISTS", b"tidelock"],
             Self::Current => [b"EVAL", IF_CURRENT, b"0"],
             Self::Older => [b"EVAL", IF_OLDER, b"0"],
+            Self::FieldExpiry => [b"EVAL", IF_FIELDS_EXPIRE, b"0"],
         }
     }
 
@@ -52,7 +57,8 @@ impl Audience {
         let Some((carrier, command @ [_, ..])) = effect.split_first_chunk() else {
             return Some(effect);
         };
-        if *carrier == Self::Current.carrier() || *carrier == Self::Tidelock.carrier() {
+        let ours = [Self::Current, Self::Tidelock, Self::FieldExpiry];
+        if ours.iter().any(|audience| *carrier == audience.carrier()) {
             Some(command)
         } else {
             (*carrier != Self::Older.carrier()).then_some(effect)

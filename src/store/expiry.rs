@@ -4,6 +4,7 @@
 //! DEL among the effects, so a replay never needs the clock.
 
 use super::db::{Key, OwnedKey};
+use super::field_expiry::FIELDS_AFTER_A_READ;
 use super::{Entry, EventClass, Millis, Tx};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -20,6 +21,7 @@ pub enum ExpiryMode {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Sweep {
     pub visited: usize,
+    /// The changes that it made.
     pub removed: usize,
 }
 
@@ -44,6 +46,7 @@ impl Entry {
     #[inline]
     pub(super) fn is_expired(&self, expiry_cutoff: Millis) -> bool {
         self.expiry().is_some_and(|expiry| expiry < expiry_cutoff)
+            || self.expiring_hash().is_some_and(|hash| hash.has_only_expired_fields(expiry_cutoff))
     }
 }
 
@@ -97,6 +100,8 @@ impl Tx {
             let key = Key::new(&key);
             if !has_expired {
                 self.journal.events.add(EventClass::KEY_MISS, "keymiss", db, key.bytes);
+            } else if self.expires_by_fields(db, key) {
+                self.remove_expired_fields(db, key, FIELDS_AFTER_A_READ);
             } else if self.dbs[db].get(key).is_some_and(|it| it.is_expired(self.expiry_cutoff)) {
                 self.remove_expired(db, key);
             }
@@ -110,21 +115,28 @@ impl Tx {
         let start = Round { db: 0, segment: 0, paid_changes: self.counters.changes };
         let mut round = self.sweep_round.take().unwrap_or(start);
         let (mut sweep, mut expired) = (Sweep::default(), Vec::new());
-        while self.expiry_mode == ExpiryMode::Remove
-            && sweep.visited < ENOUGH_VISITED
-            && let Some(db) = self.dbs.get_mut(round.db)
-        {
+        let earlier_steps = self.journal.undo.len();
+        while self.expiry_mode == ExpiryMode::Remove && sweep.visited < ENOUGH_VISITED {
+            if let Some(fields) = self.sweep_fields() {
+                sweep.visited += fields.max(1);
+                continue;
+            }
+            let Some(db) = self.dbs.get_mut(round.db) else { break };
             let found =
                 |entry: &Entry, hash| expired.push((OwnedKey::from_slice(entry.key()), hash));
             match db.entries.sweep(&mut round.segment, self.expiry_cutoff, found) {
                 Some(visited) => sweep.visited += visited.max(1),
                 None => (round.db, round.segment) = (round.db + 1, 0),
             }
-            sweep.removed += expired.len();
             for (key, hash) in expired.drain(..) {
-                self.remove_expired(round.db, Key { bytes: &key, hash });
+                let key = Key { bytes: &key, hash };
+                match self.expires_by_fields(round.db, key) {
+                    true => self.queue_for_sweep(round.db, key),
+                    false => self.remove_expired(round.db, key),
+                }
             }
         }
+        sweep.removed = self.journal.undo.len() - earlier_steps;
         if sweep.visited == 0 {
             return None;
         }
@@ -160,7 +172,7 @@ impl Tx {
     }
 
     #[cold]
-    fn note_expired(&self, db: usize, key: &[u8]) {
+    pub(super) fn note_expired(&self, db: usize, key: &[u8]) {
         // KEYS may come across any number; active expiry takes the rest.
         const MAX_KEYS: usize = 1024;
         let mut lazily_expired = self.lazily_expired.borrow_mut();
@@ -182,6 +194,10 @@ impl Tx {
             if self.dbs[db].get(key).is_none() {
                 return;
             }
+        }
+        if self.expires_by_fields(db, key) {
+            self.remove_expired_fields(db, key, usize::MAX);
+            return;
         }
         self.remove(db, key);
         self.journal.expired += 1;

@@ -5,7 +5,8 @@ use std::ops::Index;
 use super::db::Key;
 use super::effects::EffectsEnd;
 use super::entry::Contents;
-use super::value::Step;
+use super::hash::Hash;
+use super::value::{Step, Variant};
 use super::{
     Collection, Db, Effects, Entry, Events, Millis, Observed, ObservedKey, Tx, Value, reclaim,
     sorted_set,
@@ -63,6 +64,12 @@ pub(super) enum Undo {
         key: UndoBytes,
         to_db: usize,
         to_key: UndoBytes,
+    },
+    /// Only a count: so many fields were removed for having expired. The `steps` before this one
+    /// did nothing else.
+    FieldsExpired {
+        fields: usize,
+        steps: usize,
     },
     Flushed(Box<Db>),
     Swapped {
@@ -172,7 +179,12 @@ impl Tx {
     }
 
     pub fn has_only_removed_expired_keys(&self) -> bool {
-        self.journal.expired > 0 && self.journal.expired == self.journal.undo.len() as u64
+        let for_fields = self.journal.undo.iter().map(|(_, undo)| match undo {
+            Undo::FieldsExpired { steps, .. } => *steps as u64 + 1,
+            _ => 0,
+        });
+        let steps = self.journal.expired + for_fields.sum::<u64>();
+        steps > 0 && steps == self.journal.undo.len() as u64
     }
 
     /// Reverses every change since `savepoint`, so that nobody will learn of them.
@@ -215,6 +227,7 @@ impl Tx {
                 } if emptied.len() > reclaim::MANY_ITEMS => {
                     self.free_in_background(emptied);
                 }
+                Undo::FieldsExpired { fields, .. } => self.counters.expired_fields += fields as u64,
                 Undo::Flushed(db) => {
                     let is_small = |entry: &Entry| {
                         entry.value().item_count() <= 64
@@ -267,9 +280,15 @@ impl Tx {
             }
             Undo::Expiry { key, old } => drop(self.dbs[db].set_expiry(find(key), old)),
             Undo::Edited { key, step } => {
-                let value = self.dbs[db].get_mut(find(key)).and_then(Entry::held_mut);
-                value.expect(THERE).undo(step, undo_buffer);
+                let value = self.dbs[db].get_mut(find(key)).and_then(Entry::held_mut).expect(THERE);
+                let soonest_expiry = |value: &Value| Hash::of(value.as_ref())?.soonest_expiry();
+                let before = soonest_expiry(value);
+                value.undo(step, undo_buffer);
+                if soonest_expiry(value) != before {
+                    self.dbs[db].note_field_expiry(find(key));
+                }
             }
+            Undo::FieldsExpired { .. } => {}
             Undo::Moved { key, to_db, to_key } => {
                 let mut entry = self.dbs[to_db].remove(find(to_key)).expect(THERE);
                 entry.rename(&undo_buffer[key]);

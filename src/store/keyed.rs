@@ -1,13 +1,24 @@
 //! The two forms that hashes and sets share, and how changes to them are undone.
 
-use super::UndoBuffer;
-use super::dense::{self, Dense, Pair};
+use std::ops::{Deref, DerefMut};
+
+use super::dense::{self, Dense, Named, Pair};
+use super::hash::Expiries;
 use super::packed::{self, Packed, Splice};
+use super::{Millis, UndoBuffer, hash_bytes};
 
 #[derive(Clone)]
 pub(super) enum Form {
     Packed(Packed),
-    Large(Box<Dense<Pair>>),
+    Large(Box<Large>),
+}
+
+/// It reads as its items.
+#[derive(Clone, Default)]
+pub(super) struct Large {
+    items: Dense<Pair>,
+    /// Only a hash with fields that expire has these.
+    expiries: Option<Box<Expiries>>,
 }
 
 pub enum Undo {
@@ -32,9 +43,9 @@ impl Default for Form {
 
 impl Form {
     pub fn large(pairs: impl Iterator<Item = Pair>) -> Self {
-        let mut dense = Dense::default();
-        pairs.for_each(|pair| dense.push(pair));
-        Self::Large(Box::new(dense))
+        let mut large = Box::<Large>::default();
+        pairs.for_each(|pair| large.push(pair));
+        Self::Large(large)
     }
 
     #[inline]
@@ -64,8 +75,11 @@ impl Form {
         match (self, step) {
             (form, Undo::Rebuilt(old)) => *form = Self::Packed(old),
             (Self::Packed(packed), Undo::Spliced(splice)) => packed.undo(splice, undo_buffer),
-            (Self::Large(dense), Undo::Pushed) => drop(dense.swap_remove(dense.len() - 1)),
-            (Self::Large(dense), Undo::Removed(at, pair)) => dense.restore(at, pair),
+            (Self::Large(large), Undo::Pushed) => {
+                let last = large.len() - 1;
+                large.remove(hash_bytes(large.get(last).name()), last);
+            }
+            (Self::Large(large), Undo::Removed(at, pair)) => large.restore(at, pair),
             (Self::Large(dense), Undo::Replaced(at, pair)) => *dense.get_mut(at) = pair,
             _ => unreachable!("a change is undone on the form that it was made to"),
         }
@@ -74,6 +88,7 @@ impl Form {
     pub fn encoding(&self) -> &'static str {
         match self {
             Self::Packed(packed) if packed.holds_ascending_ints() => "intset",
+            Self::Packed(packed) if packed.holds_triples() => "listpackex",
             Self::Packed(_) => "listpack",
             Self::Large(_) => "hashtable",
         }
@@ -82,7 +97,58 @@ impl Form {
     pub fn memory_usage(&self) -> usize {
         match self {
             Self::Packed(packed) => packed.memory_usage(),
-            Self::Large(dense) => dense.memory_usage(),
+            Self::Large(large) => {
+                large.memory_usage() + large.expiries().map_or(0, Expiries::memory_usage)
+            }
         }
+    }
+}
+
+impl Large {
+    #[inline]
+    pub fn expiries(&self) -> Option<&Expiries> {
+        self.expiries.as_deref()
+    }
+
+    pub fn set_expiry(&mut self, at: usize, expiry: Option<Millis>) {
+        if expiry.is_some() || self.expiries.is_some() {
+            self.expiries.get_or_insert_default().set(at, expiry);
+            self.expiries.take_if(|expiries| expiries.is_spent());
+        }
+    }
+
+    /// Takes out an item that does not expire, and moves the last one into its place.
+    #[inline]
+    pub fn remove(&mut self, hash: u64, at: usize) -> Pair {
+        let pair = self.items.swap_remove_hashed(hash, at);
+        if let Some(expiries) = &mut self.expiries {
+            expiries.renumber(self.items.len(), at);
+            expiries.truncate(self.items.len());
+        }
+        pair
+    }
+
+    /// Reverses [`Self::remove`].
+    fn restore(&mut self, at: usize, pair: Pair) {
+        if let Some(expiries) = &mut self.expiries {
+            expiries.renumber(at, self.items.len());
+        }
+        self.items.restore(at, pair);
+    }
+}
+
+impl Deref for Large {
+    type Target = Dense<Pair>;
+
+    #[inline]
+    fn deref(&self) -> &Self::Target {
+        &self.items
+    }
+}
+
+impl DerefMut for Large {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.items
     }
 }

@@ -7,6 +7,7 @@ mod effects;
 mod entry;
 mod events;
 mod expiry;
+mod field_expiry;
 pub mod hash;
 mod hashing;
 mod journal;

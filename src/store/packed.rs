@@ -7,7 +7,7 @@
 //!
 //! A string that spells an integer is stored as one. `TWO_WAY` items end with their length and tag
 //! again, so they can be read backwards. With a width, the items are instead bare integers of that
-//! many bytes, in ascending order.
+//! many bytes, in ascending order. The width [`TRIPLES`] is only a mark, for a hash with times.
 
 use std::ops::Range;
 
@@ -17,6 +17,7 @@ use super::{Text, UndoBuffer, UndoBytes};
 const HEADER: usize = 2;
 const COUNT_BITS: u32 = 12;
 pub(super) const MAX_ITEMS: usize = (1 << COUNT_BITS) - 1;
+const TRIPLES: u16 = 15;
 
 /// The tags below this one are the lengths of short strings.
 const FIRST_INT: u8 = 160;
@@ -268,7 +269,10 @@ impl<const TWO_WAY: bool> Packed<TWO_WAY> {
 
     #[inline]
     fn width(&self) -> usize {
-        if TWO_WAY { 0 } else { usize::from(self.header() >> COUNT_BITS) }
+        match self.header() >> COUNT_BITS {
+            width if TWO_WAY || width == TRIPLES => 0,
+            width => width.into(),
+        }
     }
 
     #[inline]
@@ -330,6 +334,24 @@ impl Packed {
             at = (1..STEP).fold(place.end, |at, _| at + first_size::<false>(&body[at..]));
         }
         None
+    }
+
+    /// Items that belong together in threes. There must be some.
+    pub fn of_triples(items: &[Encoded<'_>]) -> Self {
+        let mut packed = Self::of(items);
+        let header = packed.header() | TRIPLES << COUNT_BITS;
+        packed.0[..HEADER].copy_from_slice(&header.to_le_bytes());
+        packed
+    }
+
+    #[inline]
+    pub fn holds_triples(&self) -> bool {
+        self.header() >> COUNT_BITS == TRIPLES
+    }
+
+    /// Moves the items in the first `by` bytes of `place` to its end.
+    pub fn rotate_left(&mut self, place: Range<usize>, by: usize) {
+        self.0[HEADER..][place].rotate_left(by);
     }
 
     pub fn of_ascending(numbers: &[i64]) -> Self {

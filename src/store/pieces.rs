@@ -31,6 +31,10 @@ pub enum Piece<'a> {
     Head(&'a Entry),
     /// A list's element, a set's member, or a hash's field or value.
     Text(Text<'a>),
+    /// What precedes a field of a hash that has expiry times: its own, and the soonest in the hash.
+    BeforeField(Option<Millis>, Millis),
+    /// What follows the value of such a field, which has this time.
+    AfterField(Option<Millis>),
     /// The length of a string whose raw bytes follow, or the number of a group's consumers.
     Length(usize),
     /// A sorted set's member and its score.

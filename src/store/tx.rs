@@ -6,7 +6,7 @@
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
-use super::db::Key;
+use super::db::{Key, OwnedKey};
 use super::entry::Contents;
 use super::expiry::{Missed, Round};
 use super::journal::{Journal, OldString, Undo};
@@ -31,6 +31,7 @@ pub struct Counters {
     /// Committed changes. It never goes down.
     pub changes: u64,
     pub expired: u64,
+    pub expired_fields: u64,
     pub hits: Cell<u64>,
     pub misses: Cell<u64>,
 }
@@ -55,6 +56,8 @@ pub struct Tx {
     /// The expired and missing keys that reads have come across during the current command.
     pub(super) lazily_expired: RefCell<Vec<Missed>>,
     pub(super) sweep_round: Option<Round>,
+    /// The hashes with expired fields that the round has found, with their databases.
+    pub(super) hashes_to_sweep: Vec<(usize, OwnedKey)>,
     pub(super) pack_limits: PackLimits,
     seeds: RefCell<fastrand::Rng>,
 }
@@ -77,6 +80,7 @@ impl Tx {
             expiry_mode: ExpiryMode::default(),
             lazily_expired: RefCell::default(),
             sweep_round: None,
+            hashes_to_sweep: Vec::new(),
             pack_limits: PackLimits::DEFAULT,
             seeds: RefCell::new(fastrand::Rng::with_seed(seed)),
         }

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::{UndoBuffer, UndoBytes, reclaim};
+use super::{Millis, UndoBuffer, UndoBytes, reclaim};
 use super::{hash::Hash, list::List, set::Set, sorted_set::SortedSet, stream::Stream};
 use crate::resp::number::{Spelling, parse_int, spell_int};
 
@@ -30,6 +30,12 @@ pub trait Collection: Clone + Default + Send {
         !self.is_empty()
     }
 
+    /// When the first of its items expires, if they have times of their own.
+    #[inline]
+    fn soonest_expiry(&self) -> Option<Millis> {
+        None
+    }
+
     /// The name that OBJECT ENCODING gives.
     fn encoding(&self) -> &'static str;
 
@@ -46,13 +52,19 @@ pub trait Variant: Collection + Into<Value> {
 }
 
 macro_rules! collections {
-    ($($type:ident = $name:literal),*) => {
+    ($($type:ident $(| $expiring:ident)? = $name:literal),*) => {
         #[derive(Clone)]
         pub enum Value {
             String(Vec<u8>),
             /// A large string that replies may still refer to, so it is copied if it changes.
             SharedString(Arc<Vec<u8>>),
-            $($type($type)),*
+            $(
+                $type($type),
+                $(
+                    /// One with an item that expires. A look at a key need not read the others.
+                    $expiring($type),
+                )?
+            )*
         }
 
         #[derive(Clone, Copy)]
@@ -89,7 +101,19 @@ macro_rules! collections {
                 match self {
                     Self::String(bytes) => ValueRef::String(Text::Bytes(bytes)),
                     Self::SharedString(bytes) => ValueRef::String(Text::Bytes(bytes)),
-                    $(Self::$type(value) => ValueRef::$type(value)),*
+                    $(Self::$type(value) $(| Self::$expiring(value))? => ValueRef::$type(value)),*
+                }
+            }
+
+            /// The same value, in the variant that says whether any of its items expires.
+            #[inline]
+            pub(super) fn classified(self) -> Self {
+                match self {
+                    $($(Self::$type(value) | Self::$expiring(value) => match value.soonest_expiry() {
+                        Some(_) => Self::$expiring(value),
+                        None => Self::$type(value),
+                    },)?)*
+                    other => other,
                 }
             }
 
@@ -97,14 +121,16 @@ macro_rules! collections {
                 match self {
                     Self::String(bytes) => bytes.capacity(),
                     Self::SharedString(bytes) => bytes.capacity(),
-                    $(Self::$type(value) => value.memory_usage()),*
+                    $(Self::$type(value) $(| Self::$expiring(value))? => value.memory_usage()),*
                 }
             }
 
             pub(super) fn undo(&mut self, step: Step, undo_buffer: &UndoBuffer) {
                 match (self, step) {
                     (value, Step::String(patch)) => patch.undo(value, undo_buffer),
-                    $((Self::$type(value), Step::$type(step)) => value.undo(step, undo_buffer),)*
+                    $((Self::$type(value) $(| Self::$expiring(value))?, Step::$type(step)) => {
+                        value.undo(step, undo_buffer)
+                    })*
                     _ => unreachable!("a change is undone on the value that it was made to"),
                 }
             }
@@ -139,7 +165,7 @@ macro_rules! collections {
             pub fn to_value(self) -> Value {
                 match self {
                     Self::String(text) => Value::String(text.bytes().to_vec()),
-                    $(Self::$type(value) => Value::$type(value.clone())),*
+                    $(Self::$type(value) => value.clone().into()),*
                 }
             }
         }
@@ -147,7 +173,7 @@ macro_rules! collections {
         $(
             impl From<$type> for Value {
                 fn from(value: $type) -> Self {
-                    Self::$type(value)
+                    Self::$type(value).classified()
                 }
             }
 
@@ -161,7 +187,10 @@ macro_rules! collections {
 
                 #[inline]
                 fn of_mut(value: &mut Value) -> Option<&mut Self> {
-                    if let Value::$type(value) = value { Some(value) } else { None }
+                    match value {
+                        Value::$type(value) $(| Value::$expiring(value))? => Some(value),
+                        _ => None,
+                    }
                 }
 
                 #[inline]
@@ -173,7 +202,13 @@ macro_rules! collections {
     };
 }
 
-collections!(Hash = "hash", List = "list", Set = "set", SortedSet = "zset", Stream = "stream");
+collections!(
+    Hash | ExpiringHash = "hash",
+    List = "list",
+    Set = "set",
+    SortedSet = "zset",
+    Stream = "stream"
+);
 
 /// How to reverse a write into a string.
 pub struct Patch {

@@ -1,10 +1,13 @@
 //! What a command does, and which keys it names.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use super::wording::printable;
 use crate::commands::{Args, DataHandler, Keys, Spec, flags};
 use crate::executor::table::{Handler, table};
+use crate::resp::number::parse_int;
 
 /// These neither read nor change any data.
 pub const HARMLESS: [&str; 3] = ["time", "ping", "echo"];
@@ -45,6 +48,16 @@ pub fn effect(spec: Option<&Spec>) -> Effect {
 /// Which arguments name a key or a channel.
 pub fn names(spec: &Spec) -> Keys {
     if PUBLISHING.contains(&spec.name) { Keys::FIRST } else { spec.keys }
+}
+
+/// The places of the fields in a command with `FIELDS numfields field...`, or with a value after
+/// each field if `step` is 2. `None` if they are malformed.
+pub fn counted_fields(args: &[&[u8]], step: usize) -> Option<Range<usize>> {
+    // Only keywords and numbers can come between the key and that word.
+    let at = (2..args.len()).find(|&at| args[at].eq_ignore_ascii_case(b"FIELDS"))?;
+    let count = usize::try_from(parse_int(args.get(at + 1)?)?).ok()?;
+    let end = count.checked_mul(step)?.checked_add(at + 2)?;
+    (count > 0 && end <= args.len()).then_some(at + 2..end)
 }
 
 pub struct Call<'a> {

@@ -237,8 +237,4 @@ fn what_cannot_be_done_is_refused_by_name() {
     for line in ["SRANDMEMBER s -9223372036854775807", "HRANDFIELD h -4000000000 WITHVALUES"] {
         client.run(line).assert_error_contains("reply exceeds the maximum");
     }
-    for line in ["HGETEX h EX 5 FIELDS 1 a", "HSETEX h FIELDS 1 a 2 PXAT 5"] {
-        client.run(line).assert_error_contains("expiry times on hash fields are not supported");
-    }
-    client.run("HGET h a").assert_is(r#""1""#);
 }

@@ -7,6 +7,7 @@ mod active_expiry;
 mod bits;
 mod blocking;
 mod collections;
+mod field_expiry;
 mod hyperloglog;
 mod manual;
 mod recorded;

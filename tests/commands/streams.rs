@@ -141,8 +141,8 @@ fn a_snapshot_keeps_released_entries_and_idempotency_records() {
     let (mut saved, mut loaded, mut file) = (Tx::new(1, 0), Tx::new(1, 0), Vec::new());
     saved.load(0, b"s", payload.value(1 << 20).unwrap(), Some(i64::MAX));
     saved.load(0, b"plain", Stream::default().into(), None);
-    Preamble::start(&mut file);
-    let encode = rdb::entry_encoder();
+    Preamble::start(&mut file, rdb::Version::Eleven);
+    let encode = rdb::entry_encoder(rdb::Version::Eleven);
     for key in ["s", "plain"] {
         encode(&mut file, Piece::Entry(saved.peek(key.as_bytes()).unwrap()));
     }

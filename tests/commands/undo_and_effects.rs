@@ -154,8 +154,6 @@ fn check_group(groups: &[&str]) {
         .iter()
         .filter(|command| command.spec.flags.contains(WRITE))
         .map(|command| command.spec.name)
-        // It is flagged as in Redis, but all that it could change is a field's expiry time.
-        .filter(|name| *name != "hgetex")
         .collect();
     let (first_seed, rounds) = (setting("TIDELOCK_SEED", 1), setting("TIDELOCK_ROUNDS", 400));
     for seed in first_seed..first_seed + 20 {

@@ -21,24 +21,30 @@ const SCRIPT: &str = "
       else
         local reply = redis.pcall(unpack(words))
         if words[1] == 'TTL' and reply > 0 then reply = math.floor(reply / 1000 + 0.5) end
+        if words[1] == 'HTTL' and reply[1] and reply[1] > 0 then reply = math.floor(reply[1] / 1e9) end
         if type(reply) == 'table' and reply.err then reply = string.sub(reply.err, 1, 12) end
-        if words[1] == 'SMEMBERS' and type(reply) == 'table' then table.sort(reply) end
+        if (words[1] == 'SMEMBERS' or words[1] == 'HVALS') and type(reply) == 'table' then table.sort(reply) end
         log[#log + 1] = cjson.encode(reply)
       end
     end
     redis.call('SET', 'log', table.concat(log, ' '))
     return table.concat(log, ' ')";
 
-/// `K` is a key, `M` a member, `N` a small number, `I` an index, `B` a score bound, `T` a lifetime
-/// and `D` a stream id. The first command fills a key.
+/// `K` is a key, `M` a member, `N` a small number, `I` an index, `B` a score bound, `T` a lifetime,
+/// `W` a far time and `D` a stream id. The first command fills a key.
 #[rustfmt::skip]
-const FAMILIES: [&[&str]; 8] = [
+const FAMILIES: [&[&str]; 9] = [
     &["SET K N", "GET K", "INCR K", "DECRBY K N", "INCRBYFLOAT K 0.5", "APPEND K N", "STRLEN K", "GETSET K M",
       "GETDEL K", "SET K N GET", "SET K N KEEPTTL", "SET K N EX T", "SETEX K T N", "MGET K K", "MSET K N K N",
       "MSETNX K N K N", "SETBIT K N 1", "SETBIT K N 0", "GETBIT K N", "BITCOUNT K", "GETEX K PERSIST",
       "SET K N PXAT 1", "GETRANGE K I I", "BITOP OR K K K"],
     &["HSET K M N", "HSET K M N M N", "HGET K M", "HMGET K M M", "HDEL K M M M", "HINCRBY K M N", "HSETNX K M N",
       "HLEN K", "HEXISTS K M", "HGETALL K", "HMSET K M N"],
+    &["HSETEX K PXAT W FIELDS 1 M N", "HSET K M N M N", "HGET K M", "HDEL K M M", "HINCRBY K M N", "HLEN K",
+      "HPEXPIREAT K W FIELDS 2 M M", "HPEXPIREAT K W GT FIELDS 2 M M", "HEXPIRE K 0 XX FIELDS 3 M M M",
+      "HPEXPIRETIME K FIELDS 2 M M", "HTTL K FIELDS 1 M", "HPERSIST K FIELDS 2 M M", "HGETEX K PERSIST FIELDS 1 M",
+      "HGETEX K EX 0 FIELDS 2 M M", "HSETEX K FNX PXAT W FIELDS 2 M N M N", "HSETEX K FXX KEEPTTL FIELDS 2 M N M N",
+      "HGETDEL K FIELDS 2 M M", "HVALS K"],
     &["RPUSH K M", "LPUSH K M M", "LPUSHX K M", "LPOP K", "RPOP K", "LPOP K N", "RPOP K 2", "LLEN K", "LINDEX K I",
       "LRANGE K I I", "LREM K I M", "LTRIM K I I", "LSET K I M", "RPOPLPUSH K K", "LMOVE K K LEFT RIGHT",
       "LINSERT K BEFORE M M", "LPOS K M", "BLPOP K K 0", "LMPOP 2 K K RIGHT"],
@@ -128,6 +134,7 @@ fn fill_in(template: &str, random: &mut Rng) -> String {
         "I" => random.i8(-4..4).to_string(),
         "B" => format!("{}{}", ["", "("][random.usize(..2)], random.i8(-1..7)),
         "T" => (random.u32(1..5) * 100_000).to_string(),
+        "W" => (random.u64(1..5) * 10_000_000_000_000).to_string(),
         "D" => random.u8(1..30).to_string(),
         word => word.to_owned(),
     });
@@ -199,6 +206,7 @@ fn counting_a_hyperloglog_does_not_trip_the_watch(watch: &mut Side) {
 fn large_keys_are_not_fetched_whole(script: &mut Side, watch: &mut Side) {
     for (fill, commands) in [
         ("HSET a m# #", &["HINCRBY a m7 1", "; HSET a new 1", "HLEN a", "EXPIRE a 100000"][..]),
+        ("HSETEX a EX 9000 FIELDS 1 m# #", &["HPERSIST a FIELDS 1 m7", "HTTL a FIELDS 1 m7"]),
         ("SADD a m#", &["SADD a m7 new", "SCARD a", "DEL a"]),
         ("RPUSH a m#", &["RPUSH a new", "RPOPLPUSH a b", "LPOP a", "LRANGE a 0 2"]),
         ("RPUSH a m#", &["LREM a -1 m7", "LLEN a"]),

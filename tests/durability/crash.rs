@@ -133,8 +133,8 @@ fn a_snapshot_is_exact_under_writes_renames_flushes_swaps_and_rollbacks() {
         }
         tx.commit();
         let (expected, mut file) = (everything(&tx), Vec::new());
-        Preamble::start(&mut file);
-        tx.begin_snapshot(rdb::entry_encoder());
+        Preamble::start(&mut file, rdb::Version::Twelve);
+        tx.begin_snapshot(rdb::entry_encoder(rdb::Version::Twelve));
         let is_given_up = round % 7 == 3;
         while tx.advance_snapshot(rng.usize(1..1000)) && !(is_given_up && rng.bool()) {
             (0..rng.usize(..30)).for_each(|_| random_unit(&mut tx, keys * 2, &mut rng));

@@ -25,7 +25,7 @@ use crate::support::replication::{all_data, follow, write_at_random_without};
 use crate::support::{Client, Expect, TestServer, wait_until};
 
 /// Gives its stdout, or its stderr if it fails.
-fn tool(name: &str, dir: &Path, args: &[&str]) -> Result<String, String> {
+pub fn tool(name: &str, dir: &Path, args: &[&str]) -> Result<String, String> {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tidelock"));
     let output = command.arg(name).arg(dir).args(args).env("TZ", "UTC").output().unwrap();
     let text = |bytes| String::from_utf8(bytes).unwrap();
@@ -38,12 +38,12 @@ fn units(dir: &Path, args: &[&str]) -> Vec<Value> {
 }
 
 /// The number that the next unit will have, as `--before` takes it.
-fn next_number(dir: &Path) -> String {
+pub fn next_number(dir: &Path) -> String {
     (units(dir, &[]).last().unwrap()["number"].as_u64().unwrap() + 1).to_string()
 }
 
 /// A server on the folder that `restore` or `backup` makes.
-fn server_on(name: &str, dir: &Path, args: &[&str]) -> TestServer {
+pub fn server_on(name: &str, dir: &Path, args: &[&str]) -> TestServer {
     let make = |new: &Path| {
         tool(name, dir, &[args, &["--into", new.to_str().unwrap()]].concat()).unwrap();
     };

@@ -6,6 +6,7 @@ mod support;
 mod crash;
 mod crash_simulated;
 mod faults;
+mod field_expiry;
 mod folder;
 mod format;
 mod history;

@@ -45,6 +45,14 @@ const PACKED: &[(&[u8], &str, &str)] = &[
     (b"\x16\x01\x00\x01a\x01b", "HGETALL k", r#"["a", "b"]"#),
     (b"\x17\x0f\x0f\0\0\0\x03\0\x81a\x02\x81b\x02\0\x01\xff", "HGETALL k", r#"["a", "b"]"#),
     (b"\x18\0\0\0\0\0\0\0\0\x01\x00\x01a\x01b", "HGETALL k", r#"["a", "b"]"#),
+    // The same with a field that does.
+    (b"\x16\x01\x81\0\0\x08\0\0\0\0\0\x01a\x01b", "HPEXPIRETIME k FIELDS 1 a", "[8796093022208]"),
+    (b"\x18\0\0\0\0\0\x08\0\0\x01\x03\x01a\x01b", "HPEXPIRETIME k FIELDS 1 a", "[8796093022210]"),
+    (
+        b"\x17\x17\x17\0\0\0\x03\0\x81a\x02\x81b\x02\xf4\0\0\0\0\0\x08\0\0\x09\xff",
+        "HPEXPIRETIME k FIELDS 1 a",
+        "[8796093022208]",
+    ),
     // Scores that no command would take.
     (b"\x03\x02\x01a\x05 1.5x\x01b\x06-1e999", "ZMSCORE k a b", r#"["1.5", "-inf"]"#),
     // A list with an empty node, a length with stray bits, and an empty compressed string.
@@ -144,21 +152,21 @@ fn a_bad_payload_gets_an_error_and_leaves_the_key_alone() {
         restore(payload).assert_error_contains("version or checksum are wrong");
     }
     for body in [
-        &b"\x01\x00"[..],                                 // an empty list
-        b"\x02\x02\x011\xc0\x01",                         // 1 twice, as text and as an integer
-        b"\x04\x02\x01a\x01b\x01a\x01c",                  // a field twice
-        b"\x05\x01\x01a\0\0\0\0\0\0\xf8\x7f",             // NaN
-        b"\x10\x0a\x0a\0\0\0\x01\0\x81a\x02\xff",         // a field with no value
+        &b"\x01\x00"[..],                                          // an empty list
+        b"\x02\x02\x011\xc0\x01", // 1 twice, as text and as an integer
+        b"\x04\x02\x01a\x01b\x01a\x01c", // a field twice
+        b"\x05\x01\x01a\0\0\0\0\0\0\xf8\x7f", // NaN
+        b"\x10\x0a\x0a\0\0\0\x01\0\x81a\x02\xff", // a field with no value
         b"\x01\x81\xff\xff\xff\xff\xff\xff\xff\xff\x01a", // 2^64 - 1 elements
-        b"\x00\x81\x7f\xff\xff\xff\xff\xff\xff\xffa",     // a string of 2^63 - 1 bytes
-        b"\x00\xc3\x02\x80\x10\0\0\0\x00a",               // two bytes that unpack to 256 MiB
-        b"\x09\x07\x02\x01a\x01\x00b\xff",                // a zipmap that is one field short
+        b"\x00\x81\x7f\xff\xff\xff\xff\xff\xff\xffa", // a string of 2^63 - 1 bytes
+        b"\x00\xc3\x02\x80\x10\0\0\0\x00a", // two bytes that unpack to 256 MiB
+        b"\x09\x07\x02\x01a\x01\x00b\xff", // a zipmap that is one field short
+        b"\x17\x0f\x0f\0\0\0\x03\0\x81a\x02\x81b\x02\x80\x01\xff", // an empty expiry time
+        b"\x18\xff\xff\xff\xff\xff\xff\xff\x7f\x01\x02\x01a\x01b", // a time past 2^63
         b"\x63",
     ] {
         restore(&sealed(body)).assert_is("-ERR Bad data format");
     }
-    restore(&sealed(b"\x18\x09\0\0\0\0\0\0\0\x01\x01\x01a\x01b"))
-        .assert_error_contains("hash fields that expire");
     client.run("GET k").assert_is(r#""old""#);
 }
 
@@ -306,10 +314,10 @@ fn a_file_keeps_databases_scripts_and_the_times_of_expired_keys() {
     let (mut saved, mut file) = (Tx::new(3, 0), Vec::new());
     saved.load_string(2, b"gone", Text::Int(-70_000), Some(5));
     saved.load_string(0, b"kept", Text::Bytes(&[7; 200_000]), None);
-    let mut preamble = Preamble::start(&mut file);
+    let mut preamble = Preamble::start(&mut file, rdb::Version::Eleven);
     preamble.script(b"return 1");
     preamble.aux("repl-stream-db", b"2");
-    let (encode, mut checksum) = (rdb::entry_encoder(), Checksum::default());
+    let (encode, mut checksum) = (rdb::entry_encoder(rdb::Version::Eleven), Checksum::default());
     for db in [2, 0] {
         encode(&mut file, Piece::Database(db));
         saved.dbs()[db].iter().for_each(|entry| encode(&mut file, Piece::Entry(entry)));
@@ -340,7 +348,6 @@ fn a_dump_is_loaded_once_and_stays_untouched() {
 fn what_cannot_be_held_stops_the_start_by_its_key() {
     for (record, reason) in [
         (&b"\x07\x04cart\x81\x45\xe2\x52\x38\xdf\x91\x2c\x03"[..], "module type ReJSON-RL"),
-        (b"\x18\x04cart\x09\0\0\0\0\0\0\0\x01\x01\x01a\x01b", "hash fields that expire"),
         (b"\xfe\x20\x00\x04cart\x01v", "database 32"),
     ] {
         assert_refused(&[("dump.rdb", &file_of(record))], &["dump.rdb", "key \"cart\"", reason]);

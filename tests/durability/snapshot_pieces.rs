@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use fastrand::Rng;
 use tidelock::durability::rdb::payload::{self, Payload};
 use tidelock::durability::rdb::{self, Checksum, Preamble};
-use tidelock::store::hash::Hash;
+use tidelock::store::hash::{Field, Hash};
 use tidelock::store::list::{End, List};
 use tidelock::store::set::Set;
 use tidelock::store::sorted_set::SortedSet;
@@ -28,7 +28,10 @@ fn contents(tx: &Tx) -> Contents {
     let items = |value: ValueRef<'_>| {
         let mut items: Vec<Vec<u8>> = match value {
             ValueRef::Hash(hash) => {
-                hash.iter().map(|(name, value)| [&*name.bytes(), &value.bytes()].join(&0)).collect()
+                let line = |Field { name, value, expiry }| {
+                    [&*name.bytes(), &value.bytes(), &expiry.unwrap_or(0).to_le_bytes()].join(&0)
+                };
+                hash.fields().map(line).collect()
             }
             ValueRef::Set(set) => set.iter().map(|member| member.bytes().to_vec()).collect(),
             // Loading gives a stream's blocks new bases, so both sides are loaded once more.
@@ -53,8 +56,8 @@ struct File(Vec<u8>);
 impl File {
     fn begin(tx: &mut Tx) -> Self {
         let mut bytes = Vec::new();
-        Preamble::start(&mut bytes);
-        tx.begin_snapshot(rdb::entry_encoder());
+        Preamble::start(&mut bytes, rdb::Version::Twelve);
+        tx.begin_snapshot(rdb::entry_encoder(rdb::Version::Twelve));
         Self(bytes)
     }
 
@@ -105,6 +108,17 @@ fn change_list(list: &mut Edit<'_, List>, rng: &mut Rng, grows: bool) {
         28..35 => _ = list.insert(end, &element(rng), &element(rng)),
         35..39 => _ = list.remove(end, &element(rng), rng.usize(1..30)),
         _ => list.trim(rng.usize(..=len / 4)..len - rng.usize(..=len / 4)),
+    }
+}
+
+fn change_hash(hash: &mut Edit<'_, Hash>, rng: &mut Rng, adds: bool, may_expire: bool) {
+    let (field, value, time) = (member(rng), element(rng), rng.i64(1..300));
+    match (adds, rng.u32(..if may_expire { 4 } else { 1 })) {
+        (true, 0) => _ = hash.set(hash.slot(&field), Text::Bytes(&value)),
+        (true, 1) => hash.update(hash.slot(&field), Text::Bytes(&value)),
+        (true, _) => hash.set_expiring(&[[&field, &value]], time),
+        (false, 0 | 1) => _ = hash.remove(hash.slot(&field)),
+        (false, _) => hash.set_expiry([&field[..]], rng.bool().then_some(time), |_| true),
     }
 }
 
@@ -190,11 +204,7 @@ fn change(tx: &mut Tx, key: &[u8], kind: Kind, rng: &mut Rng, grows: bool) {
             tx.patch_string(key, if grows { len } else { rng.usize(..len + 50) }, &patch).map(drop)
         }
         Kind::List => tx.edit(key, |list| change_list(list, rng, grows)),
-        Kind::Hash => tx.edit::<Hash, _>(key, |hash| {
-            let field = member(rng);
-            let slot = hash.slot(&field);
-            _ = if adds { hash.set(slot, Text::Bytes(&element(rng))) } else { hash.remove(slot) };
-        }),
+        Kind::Hash => tx.edit(key, |hash| change_hash(hash, rng, adds, !grows || key == b"a")),
         Kind::Set => tx.edit::<Set, _>(key, |set| {
             _ = if adds { set.add(&member(rng)) } else { set.remove(&member(rng)) };
         }),
@@ -216,6 +226,12 @@ fn random_command(tx: &mut Tx, kind: Kind, rng: &mut Rng) {
         8..12 => tx.rename(&key, &other_key),
         12..20 if tx.peek_in(other_db, &key).is_none() => tx.move_to(&key, other_db),
         20..25 => tx.set_expiry(&key, rng.bool().then(|| rng.i64(1..1000))),
+        // The clock goes back, so that nothing else in this test expires.
+        60..64 if kind == Kind::Hash => {
+            tx.set_clock(rng.i64(..30));
+            tx.sweep_expired();
+            tx.set_clock(0);
+        }
         25..60 => tx.set_string(&member(rng), Text::Int(rng.i64(..)), Expiry::Never),
         _ => {
             let kind = tx.peek(&key).map_or(kind, |entry| entry.value().kind());
@@ -289,7 +305,7 @@ fn large_value(kind: Kind) -> Tx {
         }),
         Kind::Hash => tx.edit::<Hash, _>(b"k", |hash| {
             names.for_each(|name| _ = hash.set(hash.slot(&name), Text::Int(1)));
-            hash.set(hash.slot(b"long"), Text::Bytes(&long));
+            hash.set_expiring(&[[b"long", &long]], 1000);
         }),
         Kind::Set => tx.edit::<Set, _>(b"k", |set| names.for_each(|name| _ = set.add(&name))),
         Kind::SortedSet => tx.edit::<SortedSet, _>(b"k", |set| {

@@ -77,6 +77,7 @@ fn leeway(request: &Request) -> Leeway {
         "scan" | "hscan" | "sscan" | "zscan" | "dump" | "memory|usage" | "object|encoding"
         | "object|refcount" => Leeway::Choice,
         "ttl" | "pttl" | "expiretime" | "pexpiretime" => Leeway::Clock,
+        "httl" | "hpttl" | "hexpiretime" | "hpexpiretime" => Leeway::Clock,
         "xpending" | "xinfo|consumers" | "xinfo|stream" => Leeway::Idle,
         "xreadgroup" if has_word(request, "CLAIM") => Leeway::Idle,
         _ => Leeway::None,
@@ -107,7 +108,9 @@ fn agree(ours: &Frame, theirs: &Frame, leeway: Leeway) -> bool {
         (Frame::Array(_) | Frame::Set(_) | Frame::Map(_), _, Leeway::Order) => {
             sorted(ours) == sorted(theirs)
         }
-        (Frame::Array(_) | Frame::Map(_), _, Leeway::Idle) => all_agree(&flat(ours), &flat(theirs)),
+        (Frame::Array(_) | Frame::Map(_), _, Leeway::Idle | Leeway::Clock) => {
+            all_agree(&flat(ours), &flat(theirs))
+        }
         _ => false,
     }
 }

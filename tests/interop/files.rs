@@ -19,8 +19,17 @@ pub const SOURCES: [&str; 4] = ["redis-6.2", "redis-7.2", "redis", "valkey"];
 pub const NEWEST: &[&str] =
     &["XNACK", "XCFGSET", "XIDMPRECORD", "IDMP", "IDMPAUTO", "DIFF", "DIFF1", "ANDOR", "ONE"];
 
-/// Redis 7.2 and later servers refuse each other's encoding of a 16,378-byte value in a stream.
+/// Redis 7.2 and later servers refuse each other's encoding of a 16,378-byte value in a stream,
+/// and only Redis 8 loads our files and payloads with fields that expire.
 pub fn fit_for(peer: &str, source: &mut Client) {
+    const PERSIST_ALL: &str = "for db = 0, 2 do redis.call('SELECT', db)
+        for _, key in ipairs(redis.call('KEYS', '*')) do
+          for _, field in ipairs(redis.pcall('HKEYS', key)) do
+            redis.call('HPERSIST', key, 'FIELDS', 1, field)
+        end end end";
+    if peer != "redis" {
+        source.call(&["EVAL", PERSIST_ALL, "0"]).assert_is("nil");
+    }
     if peer == "redis-7.2" {
         source.run("DEL stream:long").assert_is("1");
     }
@@ -30,6 +39,7 @@ pub fn fit_for(peer: &str, source: &mut Client) {
 pub fn plain_data(client: &mut Client) -> Vec<String> {
     dump(DATABASES, Order::Sorted, |args| match args {
         [b"PEXPIRETIME", key] => Frame::Int(client.call(&[b"PTTL", *key]).int().signum()),
+        [b"HPEXPIRETIME", ..] => Frame::Null,
         [b"XINFO", _, key, ..] => {
             let mut parts = vec![client.call(&[&b"XRANGE"[..], key, b"-", b"+"])];
             for group in client.call(&[&b"XINFO"[..], b"GROUPS", key]).items().unwrap() {
@@ -77,7 +87,7 @@ fn copy_folder(from: &Path, to: &Path) {
     }
 }
 
-fn start_on_copy(peer: &PeerServer) -> Result<TestServer, String> {
+pub fn start_on_copy(peer: &PeerServer) -> Result<TestServer, String> {
     TestServer::try_start(&[], |dir| copy_folder(peer.dir.path(), dir))
 }
 
@@ -127,22 +137,6 @@ fn append_only_files_from_any_version_are_loaded_whole() {
         // Redis does not log everything, so the judge is what it makes of the same files.
         let restarted = PeerServer::start_in(source.crash(), peer, &flags);
         assert_same_data(&mut server.as_ref().unwrap().connect(), &mut restarted.connect(), peer);
-    }
-}
-
-#[test]
-fn expiring_hash_fields_stop_the_start_until_they_are_made_to_last() {
-    for (peer, value) in [("redis", "short"), ("redis", &"long".repeat(50)), ("valkey", "short")] {
-        let source = PeerServer::start(peer, &[]);
-        let mut theirs = source.connect();
-        theirs.call(&["HSET", "cart", "item", value]).assert_is("1");
-        theirs.run("HEXPIRE cart 3600 FIELDS 1 item").assert_is("[1]");
-        theirs.run("SAVE").assert_ok();
-        let log = start_on_copy(&source).err().unwrap();
-        assert!(log.contains("key \"cart\": it has hash fields that expire"), "{log}");
-        theirs.run("HPERSIST cart FIELDS 1 item").assert_is("[1]");
-        theirs.run("SAVE").assert_ok();
-        assert_eq!(start_on_copy(&source).unwrap().connect().run("HGET cart item").text(), value);
     }
 }
 

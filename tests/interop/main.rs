@@ -10,6 +10,7 @@ mod command_table;
 mod differential;
 mod etcd;
 mod failover;
+mod field_expiry;
 mod files;
 mod following;
 mod geo;

@@ -34,7 +34,10 @@ impl Chain {
         let errors = middle.run("INFO errorstats").text();
         assert_eq!(middle.info("unexpected_error_replies"), "0", "{context}: {errors}");
         assert_eq!(middle.info("total_error_replies"), "0", "{context}: {errors}");
-        let read = if self.peer == "redis" { all_data } else { older_data };
+        let read = |client: &mut Client| match self.peer {
+            "redis" => all_data(client),
+            peer => older_data(client, peer == "valkey"),
+        };
         assert_same(&read(primary), &read(middle), &context);
         catch_up(last, primary);
         assert_same(&all_data(primary), &all_data(last), &context);
@@ -43,9 +46,10 @@ impl Chain {
 }
 
 /// All that Redis 7.2 and Valkey can hold.
-fn older_data(client: &mut Client) -> Vec<String> {
+fn older_data(client: &mut Client, has_field_expiry: bool) -> Vec<String> {
     dump(DATABASES, Order::Sorted, |args| match args {
         [b"XINFO", _, key, ..] => older_stream(client, key),
+        [b"HPEXPIRETIME", ..] if !has_field_expiry => Frame::Null,
         _ => client.call(args),
     })
 }

@@ -5,7 +5,8 @@ use crate::peer::PeerServer;
 use crate::support::replication::*;
 use crate::support::{Expect, TestServer};
 
-const QUIET: [&str; 4] = ["--repl-diskless-sync-delay", "0", "--repl-ping-replica-period", "3600"];
+pub const QUIET: [&str; 4] =
+    ["--repl-diskless-sync-delay", "0", "--repl-ping-replica-period", "3600"];
 
 #[test]
 fn we_follow_any_version_with_or_without_its_disk() {
@@ -43,7 +44,8 @@ fn the_real_servers_follow_us() {
         fill(&mut ours, 9);
         fit_for(peer, &mut ours);
         point_at(&mut theirs, server.address);
-        write_at_random_without(NEWEST, &mut ours, 10, 300);
+        // Redis 7.2 cannot load a snapshot with fields that expire, which RESTORE can bring too.
+        write_at_random_without(&[NEWEST, &["FIELDS", "RESTORE"]].concat(), &mut ours, 10, 300);
         catch_up(&mut theirs, &mut ours);
         ours.run("CLIENT KILL TYPE replica").assert_is("1");
         write_at_random_without(
@@ -68,14 +70,16 @@ fn moving_in_and_back_out_needs_only_one_full_sync() {
     let (source, server) = (PeerServer::start("redis", &QUIET), TestServer::start_durable(&QUIET));
     let (mut theirs, mut ours) = (source.connect(), server.connect());
     follow(&mut ours, source.address);
-    write_at_random(&mut theirs, 12, 200);
+    // Redis does not pass on a consumer that is made by a claim of nothing.
+    let claims = ["XCLAIM", "XAUTOCLAIM"];
+    write_at_random_without(&claims, &mut theirs, 12, 200);
     catch_up(&mut ours, &mut theirs);
     ours.run("REPLICAOF NO ONE").assert_ok();
     write_at_random(&mut ours, 13, 200);
     follow(&mut theirs, server.address);
     assert_in_step(&mut theirs, &mut ours);
     theirs.run("REPLICAOF NO ONE").assert_ok();
-    write_at_random(&mut theirs, 14, 200);
+    write_at_random_without(&claims, &mut theirs, 14, 200);
     follow(&mut ours, source.address);
     assert_in_step(&mut ours, &mut theirs);
     assert_eq!([theirs.info("sync_full"), ours.info("sync_full")], ["1", "0"]);
@@ -86,14 +90,13 @@ fn a_command_that_we_lack_stops_the_link_until_its_key_is_gone() {
     let (source, server) = (PeerServer::start("redis", &QUIET), TestServer::start(&[]));
     let (mut theirs, mut ours) = (source.connect(), server.connect());
     follow(&mut ours, source.address);
-    for line in ["MULTI", "HSET cart item 1", "HEXPIRE cart 3600 FIELDS 1 item", "EXEC", "SET k v"]
-    {
+    for line in ["MULTI", "HSET cart item 1", "ARSET seats 0 ann", "EXEC", "SET k v"] {
         theirs.run(line);
     }
     wait_for_field(&mut ours, "master_link_stopped", "1");
-    assert!(ours.info("master_link_error").contains("HPEXPIREAT cart"));
+    assert!(ours.info("master_link_error").contains("ARSET seats"));
     ours.run("DBSIZE").assert_is("0");
-    theirs.run("DEL cart").assert_is("1");
+    theirs.run("DEL seats").assert_is("1");
     follow(&mut ours, source.address);
     assert_in_step(&mut ours, &mut theirs);
 }

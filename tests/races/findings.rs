@@ -48,6 +48,8 @@ fn lost_updates_are_found_in_each_form() {
         "a GET k; b EVALSHA f00 1 k; lua INCR k; a SET k 6",
         "a EXISTS k; b EXISTS k; b SET k ann; a SET k bob",
         "a HGETALL k; b HINCRBY k n 1; a HSET k other 1 n 2",
+        "a HGETEX k EX 60 FIELDS 1 n; b HINCRBY k n 1; a HSETEX k FIELDS 1 n 2 KEEPTTL",
+        "a HGET k n; b HSETEX k KEEPTTL FIELDS 2 m 1 n 5; a HSET k n 2",
         "a ZSCORE k m; b ZADD k 5 m; a ZADD k 4 m",
         "a GEOPOS k m; b GEOADD k 1 2 m; a GEOADD k 3 4 m",
         "c PFADD k x; a PFCOUNT k; b PFADD k m; a DEL k",
@@ -158,4 +160,16 @@ fn no_history_makes_it_fail() {
     };
     let said = analyse(&(0..30_000).map(entry).collect::<String>());
     assert_eq!(said.json()["commands"], 30_000);
+}
+
+#[test]
+fn the_expiry_time_of_a_field_is_no_change_to_any_value() {
+    for other in
+        ["HEXPIRE k 60 FIELDS 1 n", "HGETEX k PERSIST FIELDS 1 n", "HSETEX k EX 9 FIELDS 1 m n"]
+    {
+        assert_finds(
+            &format!("c HSET k n 1; a HGET k n; b {other}; a HSET k n 2"),
+            &["unprotected k 1"],
+        );
+    }
 }

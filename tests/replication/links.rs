@@ -368,7 +368,7 @@ fn a_broken_full_sync_leaves_the_old_data() {
     assert_eq!(request, "PSYNC ? -1");
     assert!(client.info("master_link_error").contains("checksum"));
     wire.send_snapshot(&file_of(
-        b"\x00\x01k\x03new\x18\x04cart\0\0\0\0\0\0\0\x01\x01\x01\x01f\x01v",
+        b"\x00\x01k\x03new\x07\x04cart\x81\x45\xe2\x52\x38\xdf\x91\x2c\x03",
     ));
     wait_for_field(&mut client, "master_link_stopped", "1");
     assert!(client.info("master_link_error").contains("key \"cart\""));

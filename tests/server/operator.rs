@@ -296,7 +296,6 @@ fn a_command_that_is_missing_names_its_feature() {
     for (line, feature) in [
         ("CLUSTER INFO", "cluster support disabled"),
         ("CLIENT TRACKING on", "client tracking"),
-        ("HEXPIRE k 1 FIELDS 1 f", "hash-field expiry"),
         ("MODULE LOAD x", "modules"),
         ("JSON.GET k", "modules"),
         ("ARSET k 0 v", "arrays"),

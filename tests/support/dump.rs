@@ -38,7 +38,11 @@ pub fn dump(
             let value = match kind.as_str() {
                 "string" => show(&call(&[b"GET", key])),
                 "list" => show(&call(&[b"LRANGE", key, b"0", b"-1"])),
-                "hash" => unordered(call(&[b"HGETALL", key]), 2),
+                "hash" => {
+                    let pairs = call(&[b"HGETALL", key]);
+                    let times = field_expiry(key, &pairs, &mut call);
+                    unordered(pairs, 2) + &unordered(times, 2)
+                }
                 "set" => unordered(call(&[b"SMEMBERS", key]), 1),
                 "zset" => show(&call(&[b"ZRANGE", key, b"0", b"-1", b"WITHSCORES"])),
                 "stream" => show(&without_layout(
@@ -53,6 +57,17 @@ pub fn dump(
     }
     lines.sort();
     lines
+}
+
+/// Each field that expires, followed by its time. A server that lacks the command has none.
+fn field_expiry(key: &[u8], pairs: &Frame, call: impl FnOnce(&[&[u8]]) -> Frame) -> Frame {
+    let fields = pairs.items().unwrap().iter().step_by(2);
+    let count = fields.len().to_string();
+    let mut request = vec![&b"HPEXPIRETIME"[..], key, b"FIELDS", count.as_bytes()];
+    request.extend(fields.clone().map(|field| field.as_bytes().unwrap()));
+    let times = call(&request);
+    let timed = fields.zip(times.items().unwrap_or_default()).filter(|(_, time)| time.int() > 0);
+    Frame::Array(timed.flat_map(|(field, time)| [field.clone(), time.clone()]).collect())
 }
 
 /// Drops the fields of XINFO that tell how a stream is stored, and those that are not replicated.

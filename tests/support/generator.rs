@@ -4,7 +4,7 @@ use fastrand::Rng;
 use tidelock::commands::syntax::Syntax;
 use tidelock::durability::rdb::payload;
 use tidelock::executor::table::CommandEntry;
-use tidelock::store::{Text, Value};
+use tidelock::store::{Text, Value, hash};
 
 pub type Request = Vec<Vec<u8>>;
 
@@ -192,14 +192,22 @@ impl Generator {
         format!("{}{}", self.stream_ms - self.rng.u64(..3), self.pick(&["", "-0", "-1", "-2"]))
     }
 
-    /// What DUMP gives for a string, a list or a set.
+    /// What DUMP gives for a string, a list, a set, or a hash with fields that expire.
     fn payload(&mut self) -> Vec<u8> {
         let texts: Vec<_> = (0..self.repeats).map(|_| self.text()).collect();
         let items = texts.iter().map(|text| Text::Bytes(text.as_bytes()));
-        let value = match self.rng.u32(..3) {
+        let value = match self.rng.u32(..4) {
             0 => Value::String(texts.concat().into()),
             1 => Value::List(items.collect()),
-            _ => Value::Set(items.collect()),
+            2 => Value::Set(items.collect()),
+            _ => {
+                let mut hash = hash::Builder::default();
+                for text in &texts {
+                    let expiry = self.now + self.shortest_life + self.rng.i64(0..3) * 1000;
+                    hash.insert(text.as_bytes(), b"1", self.rng.bool().then_some(expiry));
+                }
+                hash.finish().into()
+            }
         };
         payload::of_value(value.as_ref())
     }

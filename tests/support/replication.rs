@@ -13,8 +13,8 @@ use super::{Client, Expect, wait_until};
 pub const LIBRARY: &str =
     "#!lua name=shop\nredis.register_function('answer', function() return 42 end)";
 
-/// On members whose scores differ, these stop a replica that follows Redis.
-const UNSPECIFIED: [&str; 2] = ["ZREMRANGEBYLEX", "BYLEX"];
+/// On members whose scores differ, or weights that tie, these stop a replica that follows Redis.
+const UNSPECIFIED: [&str; 3] = ["ZREMRANGEBYLEX", "BYLEX", "ALPHA"];
 
 /// Makes `replica` follow the server at `primary`, without waiting.
 #[track_caller]

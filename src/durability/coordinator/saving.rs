@@ -9,7 +9,7 @@ use crate::config::Config;
 use crate::dataset::Dataset;
 use crate::durability::log::Log;
 use crate::durability::log_state::StartPhase;
-use crate::durability::rdb::{Checksum, Preamble};
+use crate::durability::rdb::{Checksum, Preamble, Version};
 use crate::durability::report;
 use crate::durability::saver::LogAfterSnapshot;
 use crate::durability::schedule::SnapshotRequest;
@@ -51,6 +51,7 @@ impl Durability {
         &mut self,
         data: &mut Dataset,
         aux: &[(&str, String)],
+        version: Version,
         config: &Config,
     ) -> Option<io::Result<SpoolReader>> {
         self.watermark.attention.notify_one();
@@ -62,7 +63,7 @@ impl Durability {
             return None;
         }
         let folder = if config.writes_folder() { config.dir.clone() } else { std::env::temp_dir() };
-        Some(self.snapshotter.start_to_replica(data, aux, folder))
+        Some(self.snapshotter.start_to_replica(data, aux, version, folder))
     }
 
     /// What `redis-cli --functions-rdb` and `redis-cli --replica` ask for.
@@ -72,7 +73,7 @@ impl Durability {
         with_functions: bool,
     ) -> io::Result<SpoolReader> {
         let (mut file, mut checksum) = (Vec::new(), Checksum::default());
-        let mut preamble = Preamble::start(&mut file);
+        let mut preamble = Preamble::start(&mut file, Version::Eleven);
         let libraries = data.catalog.libraries().filter(|_| with_functions);
         libraries.for_each(|library| preamble.library(library));
         checksum.update(&file);

@@ -6,12 +6,10 @@ use hashbrown::HashTable;
 
 use super::format::types::*;
 use super::input::Input;
-use super::{Fault, intset, listpack, values, ziplist, zipmap};
+use super::{Fault, intset, listpack, ziplist, zipmap};
 use crate::resp::number::{parse_double, unsigned_double_prefix};
 use crate::store::hash::{self, Hash};
 use crate::store::{PackLimits, Text, list::List, set::Set, sorted_set::SortedSet};
-
-pub const FIELD_EXPIRY: &str = "hash fields that expire";
 
 /// How a node of a list is stored.
 const ONE_ELEMENT: u64 = 1;
@@ -67,7 +65,7 @@ pub fn list(input: &mut Input<'_>, encoding: u8) -> Result<List, Fault> {
 
 /// The limits within which a value in this encoding is packed. What the file holds packed stays
 /// so if it can, since the order of its items may be one that clients rely on.
-fn limits_of(encoding: u8) -> PackLimits {
+pub fn limits_of(encoding: u8) -> PackLimits {
     match encoding {
         SET | HASH => PackLimits::DEFAULT,
         SET_LISTPACK => PackLimits::MAX.without_sorting(),
@@ -87,37 +85,9 @@ pub fn hash(input: &mut Input<'_>, encoding: u8) -> Result<Hash, Fault> {
     let mut hash = hash::Builder::default();
     let pack = |pairs: &[[Text<'_>; 2]]| Hash::packed(pairs, &limits_of(encoding));
     let packed = read_items(input, encoding, pack, |[field, value]| {
-        is_new(hash.insert(&field.bytes(), &value.bytes()))
+        is_new(hash.insert(&field.bytes(), &value.bytes(), None))
     })?;
     Ok(packed.unwrap_or_else(|| hash.finish()))
-}
-
-/// A hash may keep an encoding with expiry times after the last of them has been removed.
-pub fn once_expiring_hash(input: &mut Input<'_>, encoding: u8) -> Result<Hash, Fault> {
-    if let EXPIRING_HASH | EXPIRING_HASH_LISTPACK = encoding {
-        let _soonest_expiry = input.array::<8>()?;
-    }
-    let mut hash = hash::Builder::default();
-    let mut add = |field: &[u8], value: &[u8], expires: bool| match expires {
-        true => Err(values::cannot_hold(FIELD_EXPIRY)),
-        false => is_new(hash.insert(field, value)),
-    };
-    if let EARLY_EXPIRING_HASH | EXPIRING_HASH = encoding {
-        for _ in 0..input.length()? {
-            let expires = input.length()? != 0;
-            add(&input.string()?, &input.string()?, expires)?;
-        }
-    } else {
-        read_items(
-            input,
-            encoding,
-            |_| None::<Hash>,
-            |[field, value, expiry]| {
-                add(&field.bytes(), &value.bytes(), expiry.as_int() != Some(0))
-            },
-        )?;
-    }
-    Ok(hash.finish())
 }
 
 pub fn sorted_set(input: &mut Input<'_>, encoding: u8) -> Result<SortedSet, Fault> {
@@ -156,13 +126,13 @@ fn leading_number(text: &[u8]) -> Option<f64> {
     unsigned_double_prefix(text).map(|(number, _)| sign * number)
 }
 
-fn is_new(was_added: bool) -> Result<(), Fault> {
+pub fn is_new(was_added: bool) -> Result<(), Fault> {
     if was_added { Ok(()) } else { Err(Fault::Damaged("a member or field that is there twice")) }
 }
 
 /// Reads a collection whose items are `N` strings each, the first of them its name. If they are
 /// few and their names differ, `pack` may make it at once. Otherwise `add` is given each item.
-fn read_items<const N: usize, T>(
+pub fn read_items<const N: usize, T>(
     input: &mut Input<'_>,
     encoding: u8,
     pack: impl FnOnce(&[[Text<'_>; N]]) -> Option<T>,

@@ -1,6 +1,5 @@
 //! The numbers that the format gives to types and records.
 
-pub const WRITTEN_VERSION: u16 = 11;
 const NEWEST_REDIS_VERSION: u16 = 14;
 const VALKEY_VERSION: u16 = 80;
 
@@ -17,6 +16,50 @@ impl Dialect {
             ..=NEWEST_REDIS_VERSION => Some(Self::Redis),
             VALKEY_VERSION => Some(Self::Valkey),
             _ => None,
+        }
+    }
+}
+
+/// A version that we write. They differ only in what becomes of the expiry times of hash fields.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Version {
+    /// Redis 7.2 and later and every Valkey load it. It has no place for those times.
+    Eleven,
+    /// Redis 7.4 and later load it.
+    Twelve,
+    /// Valkey 9 and later load it.
+    Valkey,
+}
+
+impl Version {
+    /// The version in which a server that says this of itself can take the times. Only Valkey
+    /// says anything.
+    pub fn for_replica(valkey_major_version: Option<u64>) -> Self {
+        match valkey_major_version {
+            None => Self::Twelve,
+            Some(9..) => Self::Valkey,
+            Some(_) => Self::Eleven,
+        }
+    }
+
+    /// This version if any field expires, and otherwise the one that every server loads.
+    pub fn if_needed(self, has_expiring_fields: bool) -> Self {
+        if has_expiring_fields { self } else { Self::Eleven }
+    }
+
+    pub(super) fn number(self) -> u16 {
+        match self {
+            Self::Eleven => 11,
+            Self::Twelve => 12,
+            Self::Valkey => VALKEY_VERSION,
+        }
+    }
+
+    /// The first bytes of a file.
+    pub(super) fn header(self) -> String {
+        match self {
+            Self::Valkey => format!("VALKEY{:03}", self.number()),
+            _ => format!("REDIS{:04}", self.number()),
         }
     }
 }

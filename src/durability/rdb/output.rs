@@ -45,3 +45,9 @@ pub fn write_text(out: &mut Vec<u8>, text: Text<'_>) {
     out.push(prefix);
     out.extend_from_slice(&number.to_le_bytes()[..width]);
 }
+
+#[inline]
+pub fn write_type_and_key(out: &mut Vec<u8>, encoding: u8, key: Option<&[u8]>) {
+    out.push(encoding);
+    key.into_iter().for_each(|key| write_string(out, key));
+}

@@ -1,30 +1,35 @@
 //! What DUMP and FUNCTION DUMP give: RDB bytes, the version in 2 bytes, and a checksum.
 
-use super::format::{Dialect, WRITTEN_VERSION, records};
+use super::format::{Dialect, Version, records};
 use super::input::Input;
 use super::save::write_function;
 use super::stream::extras;
 use super::{Checksum, Fault, values};
-use crate::store::{Value, ValueRef};
+use crate::store::{Collection, Value, ValueRef};
 
 const MAX_BUFFER_LEN: usize = 16 << 10;
 
 pub fn of_value(value: ValueRef<'_>) -> Vec<u8> {
+    let expires = matches!(value, ValueRef::Hash(hash) if hash.soonest_expiry().is_some());
+    in_version(value, Version::Twelve.if_needed(expires))
+}
+
+pub fn in_version(value: ValueRef<'_>, version: Version) -> Vec<u8> {
     let mut out = Vec::new();
-    values::write(&mut out, None, value);
+    values::write(&mut out, None, value, version);
     extras::write(&mut out, value);
-    seal(out)
+    seal(out, version)
 }
 
 /// Takes the source of each library.
 pub fn of_functions(sources: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<u8> {
     let mut out = Vec::new();
     sources.into_iter().for_each(|source| write_function(&mut out, source.as_ref()));
-    seal(out)
+    seal(out, Version::Eleven)
 }
 
-fn seal(mut out: Vec<u8>) -> Vec<u8> {
-    out.extend(WRITTEN_VERSION.to_le_bytes());
+fn seal(mut out: Vec<u8>, version: Version) -> Vec<u8> {
+    out.extend(version.number().to_le_bytes());
     out.extend(Checksum::of(&out).to_le_bytes());
     out
 }

@@ -1,10 +1,10 @@
 //! Writes a file: a [`Preamble`], what an [`entry_encoder`] makes of the data, and
 //! [`Checksum::trailer`](super::Checksum::trailer).
 
-use super::format::{SCRIPT_FIELD, WRITTEN_VERSION, records};
+use super::format::{SCRIPT_FIELD, Version, records};
 use super::output::{write_aux, write_length, write_string, write_text};
 use super::stream::{self, entries, extras, groups};
-use super::{exported_source, values};
+use super::{expiring_hashes, exported_source, values};
 use crate::script::Library;
 use crate::store::{Entry, Piece, SnapshotEncoder};
 
@@ -12,8 +12,8 @@ use crate::store::{Entry, Piece, SnapshotEncoder};
 pub struct Preamble<'a>(&'a mut Vec<u8>);
 
 impl<'a> Preamble<'a> {
-    pub fn start(out: &'a mut Vec<u8>) -> Self {
-        out.extend_from_slice(format!("REDIS{WRITTEN_VERSION:04}").as_bytes());
+    pub fn start(out: &'a mut Vec<u8>, version: Version) -> Self {
+        out.extend_from_slice(version.header().as_bytes());
         let mut preamble = Self(out);
         preamble.aux("tidelock-ver", env!("CARGO_PKG_VERSION").as_bytes());
         preamble
@@ -40,11 +40,16 @@ pub(super) fn write_function(out: &mut Vec<u8>, source: &[u8]) {
 }
 
 /// Encodes the entries of a file, from databases in any order.
-pub fn entry_encoder() -> SnapshotEncoder {
-    write_piece
+pub fn entry_encoder(version: Version) -> SnapshotEncoder {
+    match version {
+        Version::Eleven => |out, piece| write_piece(out, piece, Version::Eleven),
+        Version::Twelve => |out, piece| write_piece(out, piece, Version::Twelve),
+        Version::Valkey => |out, piece| write_piece(out, piece, Version::Valkey),
+    }
 }
 
-fn write_piece(out: &mut Vec<u8>, piece: Piece<'_>) {
+#[inline]
+fn write_piece(out: &mut Vec<u8>, piece: Piece<'_>, version: Version) {
     match piece {
         Piece::Database(db) => {
             out.push(records::SELECT);
@@ -53,7 +58,7 @@ fn write_piece(out: &mut Vec<u8>, piece: Piece<'_>) {
         Piece::Entry(entry) => {
             extras::write(out, entry.value());
             write_expiry(out, entry);
-            values::write(out, Some(entry.key()), entry.value());
+            values::write(out, Some(entry.key()), entry.value(), version);
         }
         Piece::Released(group, id) => extras::write_released(out, group, id),
         Piece::IdempotencyRecord(producer, message, id) => {
@@ -62,9 +67,13 @@ fn write_piece(out: &mut Vec<u8>, piece: Piece<'_>) {
         Piece::Head(entry) => {
             extras::write_head(out, entry.value());
             write_expiry(out, entry);
-            values::write_head(out, Some(entry.key()), entry.value());
+            values::write_head(out, Some(entry.key()), entry.value(), version);
         }
         Piece::Text(text) => write_text(out, text),
+        Piece::BeforeField(expiry, soonest) => {
+            expiring_hashes::write_before_field(out, expiry, soonest, version);
+        }
+        Piece::AfterField(expiry) => expiring_hashes::write_after_field(out, expiry, version),
         Piece::Length(len) => write_length(out, len as u64),
         Piece::Member(member, score) => values::write_member(out, member, score),
         Piece::Block(block) => entries::write_block(out, block),

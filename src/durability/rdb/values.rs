@@ -1,15 +1,15 @@
 //! The encodings of a key's value.
 
-use super::format::{Dialect, types};
+use super::format::{Dialect, Version, types};
 use super::input::Input;
-use super::output::{write_length, write_string, write_text};
-use super::{Fault, collections, intset, listpack, stream};
+use super::output::{write_length, write_string, write_text, write_type_and_key};
+use super::{Fault, collections, expiring_hashes, intset, listpack, stream};
 use crate::store::{Collection, Text, Value, ValueRef};
 
 /// Writes the type, the key if there is one, and the value. Packed hashes and sets stay packed, which
 /// keeps the order of their items. Other collections go item by item.
 #[inline]
-pub fn write(out: &mut Vec<u8>, key: Option<&[u8]>, value: ValueRef<'_>) {
+pub fn write(out: &mut Vec<u8>, key: Option<&[u8]>, value: ValueRef<'_>, version: Version) {
     match value {
         ValueRef::String(text) => {
             write_type_and_key(out, types::STRING, key);
@@ -23,28 +23,31 @@ pub fn write(out: &mut Vec<u8>, key: Option<&[u8]>, value: ValueRef<'_>) {
             write_type_and_key(out, types::SET_LISTPACK, key);
             listpack::write(out, set.iter());
         }
+        ValueRef::Hash(hash) if let Some(soonest) = expiring_hashes::soonest(hash, version) => {
+            expiring_hashes::write(out, key, hash, soonest, version);
+        }
         ValueRef::Hash(hash) if hash.is_packed() => {
             write_type_and_key(out, types::HASH_LISTPACK, key);
             listpack::write(out, hash.iter().flat_map(<[_; 2]>::from));
         }
         ValueRef::List(list) => {
-            write_head(out, key, value);
+            write_head(out, key, value, version);
             list.iter().for_each(|element| write_text(out, element));
         }
         ValueRef::Set(set) => {
-            write_head(out, key, value);
+            write_head(out, key, value, version);
             set.iter().for_each(|member| write_text(out, member));
         }
         ValueRef::Hash(hash) => {
-            write_head(out, key, value);
+            write_head(out, key, value, version);
             hash.iter().flat_map(<[_; 2]>::from).for_each(|text| write_text(out, text));
         }
         ValueRef::SortedSet(set) => {
-            write_head(out, key, value);
+            write_head(out, key, value, version);
             set.iter().for_each(|(member, score)| write_member(out, member, score));
         }
         ValueRef::Stream(entries) => {
-            write_head(out, key, value);
+            write_head(out, key, value, version);
             stream::write(out, entries);
         }
     }
@@ -52,23 +55,20 @@ pub fn write(out: &mut Vec<u8>, key: Option<&[u8]>, value: ValueRef<'_>) {
 
 /// Writes the type, the key if there is one, and the number of bytes, items or blocks that follow.
 #[inline]
-pub fn write_head(out: &mut Vec<u8>, key: Option<&[u8]>, value: ValueRef<'_>) {
+pub fn write_head(out: &mut Vec<u8>, key: Option<&[u8]>, value: ValueRef<'_>, version: Version) {
     let (encoding, len) = match value {
         ValueRef::String(text) => (types::STRING, text.len()),
         ValueRef::List(list) => (types::LIST, list.len()),
         ValueRef::Set(set) => (types::SET, set.len()),
+        ValueRef::Hash(hash) if let Some(soonest) = expiring_hashes::soonest(hash, version) => {
+            return expiring_hashes::write_head(out, key, hash.len(), soonest, version);
+        }
         ValueRef::Hash(hash) => (types::HASH, hash.len()),
         ValueRef::SortedSet(set) => (types::ZSET, set.len()),
         ValueRef::Stream(stream) => (types::STREAM_3, stream.blocks().len()),
     };
     write_type_and_key(out, encoding, key);
     write_length(out, len as u64);
-}
-
-#[inline]
-fn write_type_and_key(out: &mut Vec<u8>, encoding: u8, key: Option<&[u8]>) {
-    out.push(encoding);
-    key.into_iter().for_each(|key| write_string(out, key));
 }
 
 #[inline]
@@ -99,9 +99,9 @@ pub fn read(input: &mut Input<'_>, encoding: u8, dialect: Dialect) -> Result<Opt
         | EXPIRING_HASH_LISTPACK
             if is_redis =>
         {
-            collections::once_expiring_hash(input, encoding).map(unless_empty)
+            expiring_hashes::read(input, encoding).map(unless_empty)
         }
-        EARLY_EXPIRING_HASH => Err(cannot_hold(collections::FIELD_EXPIRY)),
+        EARLY_EXPIRING_HASH => expiring_hashes::read_valkeys(input).map(unless_empty),
         STREAM_1 => stream::read(input, 1).map(unless_empty),
         STREAM_2 => stream::read(input, 2).map(unless_empty),
         STREAM_3 => stream::read(input, 3).map(unless_empty),

@@ -166,6 +166,7 @@ fn resetstat(unit: &mut Unit<'_>, _: Args<'_>, reply: &mut Reply) -> CommandResu
     unit.state.shared.clients.users.log.lock().counts = Default::default();
     let counters = &mut unit.state.data.tx.counters;
     (counters.expired, counters.hits, counters.misses) = Default::default();
+    counters.expired_fields = 0;
     reply.ok();
     Ok(())
 }

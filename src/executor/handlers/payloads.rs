@@ -5,11 +5,12 @@ use crate::executor::unit::{Handler, Row, Unit};
 
 use crate::commands::{Access::*, Acl, Args, CommandError, CommandResult, flags::*};
 use crate::durability::rdb::payload::{self, Payload};
-use crate::durability::rdb::{Fault, exported_source};
+use crate::durability::rdb::{Fault, Version, exported_source};
 use crate::resp::Reply;
 use crate::resp::number::spell_int;
 use crate::script::Vm;
-use crate::store::Tx;
+use crate::store::hash::Hash;
+use crate::store::{Tx, Variant};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Row] = &[
@@ -86,9 +87,12 @@ fn restore(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     } else {
         tx.put(tx.selected(), key, value, expiry, |value, effects| {
             // The client's payload may be of a version that a replica does not read.
-            let (payload, time) =
-                (payload::of_value(value.as_ref()), spell_int(expiry.unwrap_or(0)));
+            let (payload, time) = (
+                payload::in_version(value.as_ref(), Version::Eleven),
+                spell_int(expiry.unwrap_or(0)),
+            );
             effects.command(&[b"RESTORE", key, &time, &payload, b"REPLACE", b"ABSTTL"]);
+            Hash::of(value.as_ref()).into_iter().for_each(|it| it.describe_expiry(key, effects));
         });
     }
     reply.ok();

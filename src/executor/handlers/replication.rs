@@ -120,8 +120,12 @@ fn replconf(
                     args[at],
                 ]));
             }
-            // Every reader takes the one kind of snapshot that we write.
-            b"VERSION" | b"RDB-NO-COMPRESS" | b"RDB-NO-CHECKSUM" => {}
+            b"VERSION" => {
+                let major = args[at].split(|&byte| byte == b'.').next().and_then(parse_int);
+                handshake.valkey_major_version = major.and_then(|major| major.try_into().ok());
+            }
+            // Every reader takes a snapshot with a checksum and without compression.
+            b"RDB-NO-COMPRESS" | b"RDB-NO-CHECKSUM" => {}
             // These have no reply, and mean nothing outside a replication link.
             b"ACK" | b"GETACK" => return Ok(()),
             _ => {

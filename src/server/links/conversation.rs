@@ -1,12 +1,13 @@
 //! Requests and one-line answers on a link, with a limit on the other side's silence.
 
+use std::io::ErrorKind;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
 use super::link::{Link, patience};
 use crate::replication::LinkError;
-use crate::resp::write_request;
+use crate::resp::{Frame, write_request};
 use crate::server::buffers::Input;
 
 const MAX_LINE_BYTES: usize = 64 << 10;
@@ -77,5 +78,23 @@ impl<'a> Conversation<'a> {
     pub async fn call(&mut self, args: &[impl AsRef<[u8]>]) -> Result<String, LinkError> {
         self.send(args).await?;
         self.line().await
+    }
+
+    /// [`Self::call`] for a short reply of any type.
+    pub async fn call_for_frame(&mut self, args: &[&str]) -> Result<Frame, LinkError> {
+        self.send(args).await?;
+        loop {
+            let (mut rest, len) = (self.input.unread(), self.input.unread().len());
+            match Frame::read(&mut rest).map(|frame| (frame, len - rest.len())) {
+                Ok((frame, used)) => {
+                    self.input.consume(used);
+                    return Ok(frame);
+                }
+                Err(error) if error.kind() == ErrorKind::UnexpectedEof && len < MAX_LINE_BYTES => {
+                    self.read().await?;
+                }
+                Err(_) => return Err(broken("it does not speak Redis's protocol")),
+            }
+        }
     }
 }

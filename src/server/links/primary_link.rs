@@ -9,6 +9,7 @@ use super::conversation::{Conversation, broken};
 use crate::durability::rdb::{self, Fault, Loaded};
 use crate::group::Ticket;
 use crate::replication::{LinkError, StreamPoint};
+use crate::resp::Frame;
 use crate::server::buffers::Input;
 use crate::store::Tx;
 
@@ -83,6 +84,9 @@ impl Conversation<'_> {
         self.log_in().await?;
         if let Some(ticket) = ticket {
             self.show_ticket("GROUP", ticket).await?;
+        } else if self.is_valkey().await? {
+            // Valkey sends a snapshot with fields that expire only to a replica that says this.
+            self.call(&["REPLCONF", "version", "9.1.0"]).await?;
         }
         let config = self.link.shared.config.read().clone();
         // A primary that refuses one of these can still be followed.
@@ -93,6 +97,13 @@ impl Conversation<'_> {
         }
         self.call(&["REPLCONF", "capa", "eof", "capa", "psync2"]).await?;
         Ok(())
+    }
+
+    async fn is_valkey(&mut self) -> Result<bool, LinkError> {
+        let hello = self.call_for_frame(&["HELLO"]).await?;
+        // When it is told to pass for Redis, it gives that version.
+        let mut words = hello.items().unwrap_or_default().iter().filter_map(Frame::as_bytes);
+        Ok(words.any(|word| word == b"valkey" || word == b"7.2.4"))
     }
 
     pub async fn show_ticket(&mut self, purpose: &str, ticket: Ticket) -> Result<(), LinkError> {

@@ -2,15 +2,16 @@
 //!
 //! A write copies nothing: the reader takes over the item that was replaced or removed.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::store::dense::{Chunked, Dense, Named, Pair};
-use crate::store::keyed::{Form, Undo};
+use crate::store::dense::{Chunked, Named, Pair};
+use crate::store::keyed::{Form, Large, Undo};
 use crate::store::pieces::{Output, Piece, Reader, SAME_TYPE};
 use crate::store::value::Step;
-use crate::store::{Text, UndoBuffer, ValueRef};
+use crate::store::{Millis, Text, UndoBuffer, ValueRef, hash};
 
+#[derive(Default)]
 pub(super) struct KeyedReader {
     /// The number of items now.
     len: usize,
@@ -18,11 +19,16 @@ pub(super) struct KeyedReader {
     unread: Range<usize>,
     /// Positions within `unread` that hold no such item, and positions below it that do.
     exceptions: BTreeSet<usize>,
-    /// Unread items that have left the collection.
-    removed: Chunked<Pair>,
+    /// Unread items that have left the collection, with their expiry times.
+    removed: Chunked<(Pair, Option<Millis>)>,
     removed_bytes: usize,
-    /// The item whose long value has been written in part, and the length of that part.
+    /// `None` for a collection in which nothing was to expire.
+    soonest_expiry: Option<Millis>,
+    /// The original expiry times of the unread items whose times may have changed, by position.
+    original_expiries: BTreeMap<usize, Option<Millis>>,
+    /// The item whose long value has been written in part, its time, and the length of that part.
     current: Option<Item>,
+    current_expiry: Option<Millis>,
     copied: usize,
 }
 
@@ -31,7 +37,7 @@ enum Item {
     Removed(Pair),
 }
 
-fn dense_of(value: ValueRef<'_>) -> Option<&Dense<Pair>> {
+fn dense_of(value: ValueRef<'_>) -> Option<&Large> {
     let form = match value {
         ValueRef::Hash(hash) => hash.form(),
         ValueRef::Set(set) => set.form(),
@@ -41,15 +47,18 @@ fn dense_of(value: ValueRef<'_>) -> Option<&Dense<Pair>> {
 }
 
 fn size_of_pair(pair: &Pair) -> usize {
-    size_of::<Pair>() + pair.memory_usage()
+    size_of::<(Pair, Option<Millis>)>() + pair.memory_usage()
 }
 
 impl KeyedReader {
     pub fn of(value: ValueRef<'_>) -> Option<Self> {
-        let len = dense_of(value)?.len();
-        let (exceptions, removed) = Default::default();
-        let unread = 0..len;
-        Some(Self { len, unread, exceptions, removed, removed_bytes: 0, current: None, copied: 0 })
+        let large = dense_of(value)?;
+        let soonest_expiry = large.expiries().and_then(|all| all.nth(0)).map(|(time, _)| time);
+        Some(Self { len: large.len(), unread: 0..large.len(), soonest_expiry, ..Self::default() })
+    }
+
+    fn is_unread(&self, at: usize) -> bool {
+        self.unread.contains(&at) != self.exceptions.contains(&at)
     }
 
     /// Says whether the item at a position is one to be read, and gives what was true before.
@@ -72,7 +81,7 @@ impl KeyedReader {
             self.current = Some(Item::Removed(old));
         } else if self.set_unread(at, false) {
             self.removed_bytes += size_of_pair(&old);
-            self.removed.push(old);
+            self.removed.push((old, self.original_expiries.remove(&at).flatten()));
         }
     }
 
@@ -84,6 +93,9 @@ impl KeyedReader {
             self.current = Some(Item::At(at));
         } else if self.set_unread(last, false) {
             self.set_unread(at, true);
+            if let Some(expiry) = self.original_expiries.remove(&last) {
+                self.original_expiries.insert(at, expiry);
+            }
         }
         self.exceptions.remove(&last);
         self.unread = self.unread.start.min(last)..self.unread.end.min(last);
@@ -98,7 +110,8 @@ impl Reader for KeyedReader {
             let item = if let Some(current) = self.current.take() {
                 current
             } else if !self.removed.is_empty() {
-                let pair = self.removed.pop();
+                let pair;
+                (pair, self.current_expiry) = self.removed.pop();
                 self.removed_bytes -= size_of_pair(&pair);
                 Item::Removed(pair)
             } else if let Some(&at) = self.exceptions.first().filter(|&&at| at <= self.unread.start)
@@ -120,10 +133,19 @@ impl Reader for KeyedReader {
                 Item::Removed(pair) => pair.parts(),
             };
             if self.copied == 0 {
+                if let Some(soonest) = self.soonest_expiry {
+                    if let Item::At(at) = item {
+                        let original = self.original_expiries.remove(&at);
+                        self.current_expiry = original.unwrap_or_else(|| dense.expiries()?.get(at));
+                    }
+                    out.put(Piece::BeforeField(self.current_expiry, soonest));
+                }
                 out.put(Piece::Text(Text::Bytes(name)));
             }
             if is_hash && !out.put_string(value, &mut self.copied) {
                 self.current = Some(item);
+            } else if self.soonest_expiry.is_some() {
+                out.put(Piece::AfterField(self.current_expiry));
             }
         }
         false
@@ -131,7 +153,16 @@ impl Reader for KeyedReader {
 
     fn keep_originals(&mut self, _: ValueRef<'_>, steps: Vec<Step>, _: &UndoBuffer) {
         for step in steps {
-            let (Step::Hash(undo) | Step::Set(undo)) = step else { unreachable!("{SAME_TYPE}") };
+            let undo = match step {
+                Step::Hash(hash::Undo::Keyed(undo)) | Step::Set(undo) => undo,
+                Step::Hash(hash::Undo::HadExpiry(at, expiry)) => {
+                    if self.soonest_expiry.is_some() && self.is_unread(at) {
+                        self.original_expiries.entry(at).or_insert(expiry);
+                    }
+                    continue;
+                }
+                _ => unreachable!("{SAME_TYPE}"),
+            };
             match undo {
                 Undo::Pushed => self.len += 1,
                 Undo::Replaced(at, old) => self.keep(at, old),
@@ -147,6 +178,7 @@ impl Reader for KeyedReader {
     fn held_bytes(&self) -> usize {
         let current =
             if let Some(Item::Removed(pair)) = &self.current { size_of_pair(pair) } else { 0 };
-        self.removed_bytes + current + self.exceptions.len() * 2 * size_of::<usize>()
+        let noted = self.exceptions.len() + 3 * self.original_expiries.len();
+        self.removed_bytes + current + noted * 2 * size_of::<usize>()
     }
 }

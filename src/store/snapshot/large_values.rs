@@ -184,6 +184,7 @@ impl LargeValues {
                 return None;
             }
             Undo::Created { .. } | Undo::Overwritten { .. } | Undo::Expiry { .. } => {}
+            Undo::FieldsExpired { .. } => {}
         }
         Some(undo)
     }

@@ -9,7 +9,7 @@ mod slots;
 mod small;
 #[cfg(test)]
 mod tests;
-mod tree;
+pub(super) mod tree;
 
 use std::ops::Range;
 

@@ -1,11 +1,14 @@
 //! What a command does to each key. The keys and their access come from the command table; this
 //! file adds what the table does not state: fields and members, conditions, values and expiry.
 
+use std::ops::Range;
+
 use smallvec::SmallVec;
 
 use crate::commands::{Access, Acl, Args, Spec, flags};
 use crate::executor::table::table;
 use crate::resp::number::parse_int;
+use crate::tools::calls::counted_fields;
 
 /// A command that the table knows, with a number of arguments that it accepts.
 #[derive(Clone, Copy)]
@@ -42,7 +45,7 @@ impl Effect {
     }
 }
 
-/// What a write does to its key's expiry time. Times are in milliseconds.
+/// What a write does to the expiry time of its key, or of its field. Times are in milliseconds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Expiry {
     Keep,
@@ -100,13 +103,18 @@ impl<'a> Command<'a> {
         let mut touches = Touches::new();
         for (at, access) in self.spec.keys_with_access(self.args) {
             let touch = self.touch_key(at, access);
-            let Some((first, step, value_offset)) = self.parts() else {
+            let Some((places, step, value_offset)) = self.parts() else {
                 touches.push(touch);
                 continue;
             };
-            for at in (first..self.args.len()).step_by(step) {
+            for at in places.step_by(step) {
                 let value = value_offset.and_then(|by| self.args.0.get(at.wrapping_add_signed(by)));
-                touches.push(Touch { part: Some(self.args.0[at]), value: value.copied(), ..touch });
+                let touch = Touch { part: Some(self.args.0[at]), value: value.copied(), ..touch };
+                // HGETEX reads its fields, whatever it does to their times.
+                if self.spec.name == "hgetex" && touch.effect != Effect::Read {
+                    touches.push(Touch { effect: Effect::Read, expiry: Expiry::Keep, ..touch });
+                }
+                touches.push(touch);
             }
         }
         touches
@@ -154,16 +162,19 @@ impl<'a> Command<'a> {
                 expiry = self.expiry_option(2).unwrap_or(Expiry::Never);
             }
             "getdel" | "delex" if effect != Effect::Remove => expiry = Expiry::At(0),
-            "expire" | "pexpire" | "expireat" | "pexpireat" => {
+            "expire" | "pexpire" | "expireat" | "pexpireat" | "hexpire" | "hpexpire"
+            | "hexpireat" | "hpexpireat" => {
                 let name = self.spec.name;
-                let unit = if name.starts_with('p') { 1 } else { 1000 };
+                let unit = if name.contains("pexpire") { 1 } else { 1000 };
                 let kind = if name.ends_with("at") { Expiry::At } else { Expiry::In };
                 (effect, expiry) = (Effect::SetExpiry, self.expiry_at(2, unit, kind));
             }
-            "persist" => (effect, expiry) = (Effect::SetExpiry, Expiry::Never),
-            "ttl" | "pttl" | "expiretime" | "pexpiretime" => effect = Effect::ReadExpiry,
-            "hset" | "hmset" => effect = Effect::Overwrite,
-            "hsetnx" => effect = Effect::Create,
+            "persist" | "hpersist" => (effect, expiry) = (Effect::SetExpiry, Expiry::Never),
+            "ttl" | "pttl" | "expiretime" | "pexpiretime" | "httl" | "hpttl" | "hexpiretime"
+            | "hpexpiretime" => effect = Effect::ReadExpiry,
+            "hset" | "hmset" => (effect, expiry) = (Effect::Overwrite, Expiry::Never),
+            "hsetnx" => (effect, expiry) = (Effect::Create, Expiry::Never),
+            "hsetex" | "hgetex" => (effect, expiry) = self.field_options(),
             "ltrim" => effect = Effect::Modify,
             "zadd" | "geoadd" => {
                 let options = Args(&self.args.0[..self.first_score()]);
@@ -180,9 +191,29 @@ impl<'a> Command<'a> {
         Touch { key: self.args.0[at], part: None, effect, value, expiry }
     }
 
-    /// Where its fields or members start, how far apart they are, and how far each is from its value.
-    fn parts(self) -> Option<(usize, usize, Option<isize>)> {
-        Some(match self.spec.name {
+    /// What HSETEX or HGETEX does to each field. The options come before or after the fields.
+    fn field_options(self) -> (Effect, Expiry) {
+        let fields = self.parts().map_or(2..2, |(places, ..)| places);
+        let words = [&self.args.0[..fields.start], &self.args.0[fields.end..]].concat();
+        let options = Command { spec: self.spec, args: Args(&words) };
+        let expiry = options.expiry_option(2);
+        let effect = match self.spec.name {
+            "hsetex" if options.has_option(2, &["FNX"]) => Effect::Create,
+            "hsetex" => Effect::Overwrite,
+            _ if expiry.is_some() || options.has_option(2, &["PERSIST"]) => Effect::SetExpiry,
+            _ => return (Effect::Read, Expiry::Keep),
+        };
+        (effect, expiry.unwrap_or(Expiry::Never))
+    }
+
+    /// Where its fields or members are, how far apart they are, and how far each is from its value.
+    fn parts(self) -> Option<(Range<usize>, usize, Option<isize>)> {
+        let (first, step, value_offset) = match self.spec.name {
+            "hsetex" => return Some((counted_fields(&self.args, 2)?, 2, Some(1))),
+            "hexpire" | "hpexpire" | "hexpireat" | "hpexpireat" | "httl" | "hpttl"
+            | "hexpiretime" | "hpexpiretime" | "hpersist" | "hgetex" | "hgetdel" => {
+                return Some((counted_fields(&self.args, 1)?, 1, None));
+            }
             "hget" | "hmget" | "hexists" | "hstrlen" | "hdel" | "sismember" | "smismember"
             | "sadd" | "srem" | "zmscore" | "zscore" | "zrem" | "geopos" | "geohash" => {
                 (2, 1, None)
@@ -193,7 +224,8 @@ impl<'a> Command<'a> {
             "zadd" => (self.first_score() + 1, 2, Some(-1)),
             "geoadd" => (self.first_score() + 2, 3, None),
             _ => return None,
-        })
+        };
+        Some((first..self.args.len(), step, value_offset))
     }
 
     fn first_score(self) -> usize {

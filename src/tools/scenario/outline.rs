@@ -8,10 +8,12 @@ use std::collections::HashSet;
 use super::tokens::Tokens;
 
 /// Commands and options whose outcome depends on the clock or on chance.
-const UNREPEATABLE: [&str; 12] = [
+const UNREPEATABLE: [&str; 14] = [
     "TIME",
     "TTL",
     "PTTL",
+    "HTTL",
+    "HPTTL",
     "EX",
     "PX",
     "SETEX",

@@ -17,6 +17,7 @@ pub fn stats(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     info.field("instantaneous_ops_per_sec", state.stats.gauges.calls.per_second as u64);
     network(state, info);
     info.field("rejected_connections", traffic.rejected_connections.load(Relaxed));
+    info.field("expired_subkeys", counters.expired_fields);
     info.field("expired_keys", counters.expired);
     let active = &state.stats.active_expiry;
     info.field("expired_keys_active", active.removed_keys);

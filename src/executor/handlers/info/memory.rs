@@ -36,9 +36,10 @@ pub fn keyspace(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
             (count + 1, total + i128::from(expiry.saturating_sub(state.data.tx.now()).max(0)))
         });
         let (keys, expires, average) = (db.len(), db.expiring(), total / count.max(1));
+        let hashes = db.expiring_hashes();
         info.field(
             format_args!("db{number}"),
-            format_args!("keys={keys},expires={expires},avg_ttl={average}"),
+            format_args!("keys={keys},expires={expires},avg_ttl={average},subexpiry={hashes}"),
         );
     }
 }

@@ -73,15 +73,15 @@ struct Slot {
     value: Option<Value>,
     /// The position in the history of the latest read.
     read_at: u64,
+    presence: Presence,
+    /// In microseconds. Zero if it is not known.
+    expires: u64,
     // The rest is used only for keys.
     /// The latest write that WATCH would notice, even if it stored the same value.
     write: Option<Act>,
     /// Reads that no write has followed yet, from any connection.
     open_reads: u32,
     pattern: PatternId,
-    presence: Presence,
-    /// In microseconds. Zero if it is not known.
-    expires: u64,
     created_at: u64,
     /// When the key was last replaced or removed as a whole.
     replaced_at: u64,
@@ -169,7 +169,8 @@ impl Keys {
         }
         if presence == Presence::Present {
             let is_current = changed_at >= key.replaced_at.max(key.created_at);
-            state.presence = if is_current { part.presence } else { Presence::Unknown };
+            state.presence = if is_current { part.presence(now) } else { Presence::Unknown };
+            state.has_expiry |= is_current && !matches!(part.expires, 0 | NEVER);
         }
         state.value = part.value.filter(|_| state.presence == Presence::Present);
         state
@@ -218,12 +219,17 @@ impl Keys {
             key.expires = NEVER;
         }
         let micros = |millis: i64| (millis.max(0) as u64).saturating_mul(1000);
-        key.expires = match touch.expiry {
-            Expiry::Keep => key.expires,
-            Expiry::Never => NEVER,
-            Expiry::In(millis) => act.micros.saturating_add(micros(millis)).max(1),
-            Expiry::At(millis) => micros(millis).max(1),
+        let expires = match touch.expiry {
+            Expiry::Keep => None,
+            Expiry::Never => Some(NEVER),
+            Expiry::In(millis) => Some(act.micros.saturating_add(micros(millis)).max(1)),
+            Expiry::At(millis) => Some(micros(millis).max(1)),
         };
+        let timed_place = if place.is_whole() { place.key } else { place.part };
+        let timed = self.0.get_or_insert_with(timed_place, Slot::default);
+        timed.expires =
+            expires.unwrap_or(if presence == Presence::Absent { NEVER } else { timed.expires });
+        let key = self.0.get_or_insert_with(place.key, Slot::default);
         let presence_after = match touch.effect {
             Effect::SetExpiry => return,
             Effect::Remove => Presence::Absent,

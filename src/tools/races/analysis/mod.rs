@@ -247,7 +247,8 @@ impl Data {
 
     fn read(&mut self, client: &mut Client, access: &Access, command: Command) {
         // The source of a copy goes to the server and not to the client.
-        if command.is(Acl::WRITE) && access.touch.effect == Effect::Read && command.args.len() > 2 {
+        let is_copy = command.is(Acl::WRITE) && !command.is(Acl::HASH) && command.args.len() > 2;
+        if is_copy && access.touch.effect == Effect::Read {
             return;
         }
         let state = self.keys.state(access.place, access.act.micros);

@@ -15,12 +15,13 @@ use crate::{Config, Server};
 const TIMEOUT: Duration = Duration::from_secs(30);
 const MARKER: &str = "tidelock-explore-marker";
 
-/// A key that has an expiry time.
+/// A key, or a field of a hash, that has an expiry time.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Expiring {
     pub at_millis: i64,
     pub db: u32,
     pub key: Vec<u8>,
+    pub field: Option<Vec<u8>>,
 }
 
 pub struct Backend {
@@ -108,7 +109,7 @@ impl Backend {
         Ok(list.lines().filter_map(address).collect())
     }
 
-    /// The keys that will expire, with the earliest first.
+    /// The keys and fields that will expire, with the earliest first.
     pub fn expiring(&mut self, databases: &BTreeSet<u32>) -> Result<Vec<Expiring>> {
         let mut expiring = Vec::new();
         for &db in
@@ -125,11 +126,30 @@ impl Backend {
                     at_millis,
                     db,
                     key: key.to_vec(),
+                    field: None,
                 }));
+            }
+            if self.server.has_expiring_fields() {
+                expiring.extend(self.expiring_fields(db, &keys)?);
             }
         }
         expiring.sort();
         Ok(expiring)
+    }
+
+    /// The fields of these keys that will expire. Their database must be selected.
+    fn expiring_fields(&mut self, db: u32, keys: &[&[u8]]) -> Result<Vec<Expiring>> {
+        let listed = self.ask(&Vec::from_iter(keys.iter().map(|&key| vec![&b"HKEYS"[..], key])))?;
+        let fields = keys.iter().zip(&listed).flat_map(|(&key, fields)| {
+            fields.items().into_iter().flatten().filter_map(move |it| Some((key, it.as_bytes()?)))
+        });
+        let ask_time = |(key, field)| vec![&b"HPEXPIRETIME"[..], key, b"FIELDS", b"1", field];
+        let times = self.ask(&Vec::from_iter(fields.clone().map(ask_time)))?;
+        let expiring = fields.zip(times).filter_map(|((key, field), time)| {
+            let at_millis = time.items()?.first()?.as_int().filter(|&time| time > 0)?;
+            Some(Expiring { at_millis, db, key: key.into(), field: Some(field.into()) })
+        });
+        Ok(expiring.collect())
     }
 
     /// Connects again if the program has closed the explorer's connection with CLIENT KILL.

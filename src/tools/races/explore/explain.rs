@@ -182,7 +182,10 @@ fn lines_of(step: &Step) -> Vec<String> {
     let (effects, fault) = (&step.effects, step.event.choice.fault);
     if fault == Some(Fault::Pause) {
         let keys = effects.calls.iter().take(MAX_CALLS_SHOWN);
-        let expired = keys.map(|call| format!("[{} expires]", word(&call.words[1], MAX_KEY_CHARS)));
+        let expired = keys.map(|call| {
+            let key_and_field = call.words[1..].iter().map(|name| word(name, MAX_KEY_CHARS));
+            format!("[{} expires]", Vec::from_iter(key_and_field).join(" "))
+        });
         return [format!("[pause of {}]", time(effects.jump))].into_iter().chain(expired).collect();
     }
     let sent = Vec::from_iter(effects.calls.iter().filter(|call| !call.is_from_script));

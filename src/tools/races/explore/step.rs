@@ -163,13 +163,14 @@ impl Stage<'_> {
         self.progress.has_been_idle = false;
         self.progress.steps += 1;
         self.backend.clock.jump(effects.jump);
-        for Expiring { db, key, .. } in expiring.into_iter().filter(|key| key.at_millis < until) {
+        let expired = expiring.into_iter().filter(|key| key.at_millis < until);
+        for Expiring { db, key, field, .. } in expired {
             effects.footprint.0.push(Use::of_key(db, &key, true));
-            effects.calls.push(Call {
-                db,
-                words: vec![b"DEL".to_vec(), key],
-                is_from_script: false,
-            });
+            let words = match field {
+                None => vec![b"DEL".to_vec(), key],
+                Some(field) => vec![b"HDEL".to_vec(), key, field],
+            };
+            effects.calls.push(Call { db, words, is_from_script: false });
         }
         Ok(Some(effects))
     }

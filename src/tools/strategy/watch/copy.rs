@@ -208,7 +208,10 @@ impl LocalCopy {
 
     fn fetch_missing(&mut self, plan: &Plan, fetch: Fetch) -> Result<()> {
         let mut reads = Vec::from_iter(plan.counter.clone().map(with_upper_name));
-        reads.extend(plan.needs_clock.then(|| command(&[b"TIME"])));
+        // The times of fields are absolute, in a DUMP too.
+        let has_times = |need: &Need| need.field_expiry || need.whole_value && need.kind.is_none();
+        let needs_clock = plan.needs_clock || plan.needs.values().any(has_times);
+        reads.extend(needs_clock.then(|| command(&[b"TIME"])));
         for (key, need) in &plan.needs {
             fetch::copy_of(key, need, &mut |read| {
                 reads.push(read);

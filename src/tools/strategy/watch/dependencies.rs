@@ -6,7 +6,7 @@
 use super::need::{Command, Need, ScoreRange, command};
 use crate::resp::number::parse_int;
 use crate::store::Kind;
-use crate::tools::calls::{Call, Effect};
+use crate::tools::calls::{Call, Effect, counted_fields};
 
 const ZADD_OPTIONS: [&str; 6] = ["NX", "XX", "GT", "LT", "CH", "INCR"];
 
@@ -146,6 +146,14 @@ fn part_of_value(call: &Call, at: usize) -> Option<Need> {
         "hmget" | "hdel" | "sadd" | "srem" | "smismember" | "zrem" | "zmscore" | "geopos"
         | "geohash" => members(2, 1, ALL),
         "hset" | "hmset" => members(2, 2, ALL),
+        name @ ("hexpire" | "hpexpire" | "hexpireat" | "hpexpireat" | "httl" | "hpttl"
+        | "hexpiretime" | "hpexpiretime" | "hpersist" | "hgetex" | "hsetex" | "hgetdel") => {
+            let step = if name == "hsetex" { 2 } else { 1 };
+            // A malformed call only fails, whatever the hash holds.
+            let fields = counted_fields(args, step).unwrap_or_default();
+            let field_expiry = name != "hgetdel";
+            Need { field_expiry, ..members(fields.start, step, fields.len() / step) }
+        }
         // The destination's type is checked only if the source exists.
         "smove" => Need { existence: at == 0, ..members(3, 1, 1) },
         "zincrby" | "lrem" => members(3, 1, 1),

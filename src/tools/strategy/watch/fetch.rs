@@ -198,7 +198,18 @@ impl Part<'_, '_> {
         if kind == Kind::SortedSet {
             entries.iter_mut().for_each(|entry| entry.reverse());
         }
-        self.write(write, entries.into_iter().flatten())
+        let mut writes = self.write(write, entries.into_iter().flatten());
+        if need.field_expiry {
+            writes.extend(need.members.iter().filter_map(|field| self.field_expiry(field)));
+        }
+        writes
+    }
+
+    /// The write that gives a field its expiry time, if it has one.
+    fn field_expiry(&mut self, field: &[u8]) -> Option<Command> {
+        let times = self.read("HPEXPIRETIME", &[b"FIELDS", b"1", field]);
+        let time = times.items()?.first()?.as_int().filter(|&time| time > 0)?.to_string();
+        Some(command(&[b"HPEXPIREAT", self.key, time.as_bytes(), b"FIELDS", b"1", field]))
     }
 
     /// The members of a sorted set that are asked for by rank or by score, each with its score.

@@ -32,6 +32,8 @@ pub struct Need {
     pub existence: bool,
     pub type_name: bool,
     pub expiry: bool,
+    /// When the fields in `members` expire.
+    pub field_expiry: bool,
     pub length: bool,
     /// Fields of a hash, members of a set or sorted set, elements of a list, or offsets of bits.
     pub members: BTreeSet<Vec<u8>>,
@@ -54,6 +56,7 @@ impl Need {
         !(self.members.is_empty()
             || self.whole_value
             || self.existence
+            || self.field_expiry
             || self.length
             || self.depends_on_order())
     }
@@ -75,6 +78,7 @@ impl Need {
         self.existence |= other.existence;
         self.type_name |= other.type_name;
         self.expiry |= other.expiry;
+        self.field_expiry |= other.field_expiry;
         self.length |= other.length;
         self.is_trimmed |= other.is_trimmed;
         self.members.extend(other.members.iter().cloned());
@@ -99,7 +103,9 @@ impl Need {
             Some(_) => self.existence && self.depends_on_order(),
         };
         if self.whole_value {
-            let Self { kind, type_name, expiry, .. } = *self;
+            let Self { type_name, expiry, .. } = *self;
+            // Only DUMP gives the times of fields whose names are not known yet.
+            let kind = self.kind.filter(|_| !self.field_expiry);
             *self = Self { kind, type_name, expiry, whole_value: true, ..Self::default() };
         }
         // A script that pops in a loop then fetches a few times, and not once for each item.
