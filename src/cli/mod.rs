@@ -72,6 +72,7 @@ fn help() -> String {
 
 Usage:
   tidelock [FILE.conf] [--name value]...    Runs the server
+  tidelock [FILE.conf] ... --check-config   Only checks that it would start
   tidelock SUBCOMMAND [--help]
   tidelock --help | --version
 

@@ -2,6 +2,7 @@
 
 use std::error::Error;
 use std::ffi::OsString;
+use std::io::{self, Write};
 use std::os::unix::ffi::OsStringExt;
 use std::path::Path;
 
@@ -11,10 +12,14 @@ use crate::config::{Config, ConfigError, Loader};
 use crate::logging;
 use crate::resp::words;
 
-pub fn run(args: Vec<OsString>) -> Result<(), Box<dyn Error>> {
+pub fn run(mut args: Vec<OsString>) -> Result<(), Box<dyn Error>> {
     crate::memory::put_off_huge_pages();
     crate::memory::release_only_when_asked();
+    let only_checks = args.extract_if(.., |arg| arg == "--check-config").count() > 0;
     let config = read_arguments(args)?;
+    if only_checks {
+        return check(config);
+    }
     if service::is_yet_to_detach(&config) {
         return service::start_detached();
     }
@@ -28,6 +33,13 @@ pub fn run(args: Vec<OsString>) -> Result<(), Box<dyn Error>> {
         tracing::error!("{error}");
     }
     Ok(result?)
+}
+
+fn check(config: Config) -> Result<(), Box<dyn Error>> {
+    for warning in Server::check(config)? {
+        writeln!(io::stderr(), "tidelock: warning: {warning}")?;
+    }
+    Ok(writeln!(io::stdout(), "The configuration is valid.")?)
 }
 
 fn read_arguments(args: Vec<OsString>) -> Result<Config, ConfigError> {

@@ -73,7 +73,7 @@ impl Listener {
         let mut listeners = Vec::new();
         for name in &config.bind {
             let host = name.trim_start_matches('-');
-            match Self::bind_tcp(host, port, config.tcp_backlog) {
+            match Self::bind_tcp(host, port).and_then(|bound| bound.listen(config.tcp_backlog)) {
                 Ok(listener) => {
                     port = listener.address().map_or(port, |address| address.port());
                     listeners.push(listener);
@@ -93,7 +93,8 @@ impl Listener {
         Ok(listeners)
     }
 
-    fn bind_tcp(host: &str, port: u16, backlog: i32) -> io::Result<Self> {
+    /// It does not listen yet.
+    fn bind_tcp(host: &str, port: u16) -> io::Result<Self> {
         let address = match host {
             "*" => (Ipv4Addr::UNSPECIFIED, port).into(),
             "::*" => (Ipv6Addr::UNSPECIFIED, port).into(),
@@ -108,7 +109,7 @@ impl Listener {
             socket.set_only_v6(true)?;
         }
         socket.bind(&address.into())?;
-        Self { socket, file: None, is_tls: false }.listen(backlog)
+        Ok(Self { socket, file: None, is_tls: false })
     }
 
     fn bind_unix(path: &Path, config: &Config) -> io::Result<Self> {
@@ -177,6 +178,16 @@ impl Listener {
             }
         }
     }
+}
+
+/// Whether this machine has every `bind` address that is not optional. Nothing listens meanwhile.
+pub fn check_addresses(config: &Config) -> Result<(), ServerError> {
+    let uses_tcp = config.has_plain_port() || config.tls.port != 0;
+    for host in config.bind.iter().filter(|host| uses_tcp && !host.starts_with('-')) {
+        let failed = |source| ServerError::Listen { address: host.clone(), source };
+        Listener::bind_tcp(host, 0).map_err(failed)?;
+    }
+    Ok(())
 }
 
 fn note_lost(error: io::Error) {

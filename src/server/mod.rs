@@ -3,6 +3,7 @@
 mod backpressure;
 mod batch;
 mod buffers;
+mod check;
 mod connection;
 mod error;
 mod group;
@@ -105,14 +106,8 @@ impl Server {
             .enable_all()
             .build()
             .map_err(ServerError::Threads)?;
-        let scripts = recipes::with_folder(config.scripts.as_deref())?;
-        let mut executor = Executor::new(config, clock, hub::hand_off_sockets);
+        let mut executor = prepare_executor(config, clock)?;
         executor.shared().tls.install(tls);
-        executor.restrict_access().map_err(ServerError::Settings)?;
-        for script in scripts {
-            let loaded = executor.preload_script(&script.name, &script.source);
-            loaded.map_err(|error| RecipeError::Invalid(error.in_file(script.path.display())))?;
-        }
         let (_metrics, mut sampler) = metrics::start(executor.shared())?.unzip();
         executor.open_data(disk).map_err(ServerError::Data)?;
         sampler.iter_mut().for_each(|sampler| _ = sampler.sample(&mut executor));
@@ -189,6 +184,18 @@ impl Server {
         tracing::info!("Stopped");
         Ok(())
     }
+}
+
+/// An executor with its users and scripts, and no data yet.
+fn prepare_executor(config: Config, clock: Clock) -> Result<Executor, ServerError> {
+    let scripts = recipes::with_folder(config.scripts.as_deref())?;
+    let mut executor = Executor::new(config, clock, hub::hand_off_sockets);
+    executor.restrict_access().map_err(ServerError::Settings)?;
+    for script in scripts {
+        let loaded = executor.preload_script(&script.name, &script.source);
+        loaded.map_err(|error| RecipeError::Invalid(error.in_file(script.path.display())))?;
+    }
+    Ok(executor)
 }
 
 impl Drop for Server {

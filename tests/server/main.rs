@@ -5,6 +5,7 @@ mod peer;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod check_config;
 mod configuration;
 mod connections;
 mod heavy_use;

@@ -28,20 +28,20 @@ pub struct Prepared {
     sentinel_listeners: Vec<Listener>,
 }
 
+/// Checks the group's settings, and reads etcd's certificates. `None` outside a group.
+pub fn check(config: &Config) -> Result<Option<Etcd>, ServerError> {
+    config.check_group().map_err(|(name, why)| ServerError::Settings(format!("{name}: {why}")))?;
+    config.is_in_group().then(|| Etcd::new(config)).transpose().map_err(ServerError::Settings)
+}
+
 /// `None` outside a group.
 pub fn prepare(config: &Config) -> Result<Option<Prepared>, ServerError> {
-    config.check_group().map_err(|(name, why)| ServerError::Settings(format!("{name}: {why}")))?;
-    if !config.is_in_group() {
-        return Ok(None);
-    }
+    let Some(etcd) = check(config)? else { return Ok(None) };
     let sentinel_listeners = match config.sentinel_port {
         0 => Vec::new(),
         port => Listener::bind_all(&mut Config { port, unixsocket: None, ..config.clone() })?,
     };
-    Ok(Some(Prepared {
-        etcd: Etcd::new(config).map_err(ServerError::Settings)?,
-        sentinel_listeners,
-    }))
+    Ok(Some(Prepared { etcd, sentinel_listeners }))
 }
 
 /// Dropping it stops them.

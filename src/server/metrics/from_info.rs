@@ -34,6 +34,7 @@ type Row = (&'static str, &'static str, Read, &'static str);
 #[rustfmt::skip]
 const FIELDS: &[Row] = &[
     ("uptime_seconds", "uptime_in_seconds", Number, "Time since the start."),
+    ("tls_cert_expires_in_seconds", "tls_cert_expires_in_seconds", Number, "Time until the server's certificate expires."),
     ("cpu_user_seconds_total", "used_cpu_user", Number, "Processor time outside the kernel."),
     ("cpu_system_seconds_total", "used_cpu_sys", Number, "Processor time in the kernel."),
 
