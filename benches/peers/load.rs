@@ -1,15 +1,18 @@
 //! The load generator. It sends bytes that were made beforehand and only skims the replies, so
 //! that it costs far less than any server that it drives.
 
-use std::io::{ErrorKind, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use hdrhistogram::Histogram;
 use rustix::event::Timespec;
 use rustix::event::epoll::{self, EventData, EventFlags};
+use rustls::{ClientConfig, ClientConnection};
 use tidelock::resp::number::parse_int;
+use tidelock::tls::server_name;
 
 use crate::template::Batch;
 
@@ -33,6 +36,7 @@ pub struct Load {
 
 struct Lane {
     stream: TcpStream,
+    tls: Option<ClientConnection>,
     trips: usize,
     trip: usize,
     sent: usize,
@@ -90,15 +94,31 @@ impl Skimmer {
 
 impl Load {
     pub fn connect(address: SocketAddr, connections: usize) -> Self {
+        Self::connect_with(address, connections, None)
+    }
+
+    pub fn connect_with(
+        address: SocketAddr,
+        connections: usize,
+        tls: Option<Arc<ClientConfig>>,
+    ) -> Self {
         let poller = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
         let connect = |at| {
-            let stream = TcpStream::connect(address).unwrap();
+            let mut stream = TcpStream::connect(address).unwrap();
             stream.set_nodelay(true).unwrap();
+            let tls = tls.clone().map(|config| {
+                let mut tls =
+                    ClientConnection::new(config, server_name("localhost").unwrap()).unwrap();
+                tls.complete_io(&mut stream).unwrap();
+                tls.set_buffer_limit(None);
+                tls
+            });
             stream.set_nonblocking(true).unwrap();
             let events = EventFlags::IN | EventFlags::OUT | EventFlags::ET;
             epoll::add(&poller, &stream, EventData::new_u64(at as u64), events).unwrap();
             Lane {
                 stream,
+                tls,
                 trips: 0,
                 trip: 0,
                 sent: 0,
@@ -184,6 +204,11 @@ impl Lane {
 
     fn write(&mut self, pool: &[Trips]) {
         let bytes = &pool[self.trips][self.trip].bytes;
+        if let Some(tls) = &mut self.tls {
+            self.sent += tls.writer().write(&bytes[self.sent..]).unwrap();
+            while tls.wants_write() && tls.write_tls(&mut self.stream).is_ok() {}
+            return;
+        }
         while self.sent < bytes.len() {
             match self.stream.write(&bytes[self.sent..]) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => return,
@@ -192,11 +217,23 @@ impl Lane {
         }
     }
 
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Some(tls) = &mut self.tls else { return self.stream.read(buffer) };
+        loop {
+            match tls.reader().read(buffer) {
+                Err(error) if error.kind() == ErrorKind::WouldBlock => {}
+                read => return read,
+            }
+            tls.read_tls(&mut self.stream)?;
+            tls.process_new_packets().unwrap();
+        }
+    }
+
     /// True once the trip has all its replies.
     fn advance(&mut self, pool: &[Trips], buffer: &mut [u8]) -> bool {
         self.write(pool);
         while self.skimmer.values > 0 {
-            match self.stream.read(buffer) {
+            match self.read(buffer) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                 Ok(0) => panic!("the server closed a connection"),
                 read => self.skimmer.skim(&buffer[..read.unwrap()]),

@@ -17,6 +17,7 @@ mod failover;
 mod families;
 mod load;
 mod report;
+mod secured;
 mod snapshot_waits;
 mod template;
 mod watch_loops;
@@ -60,8 +61,11 @@ impl Options {
 
     /// tidelock comes first.
     fn contenders(&self, flags: &[&str]) -> Vec<Contender> {
-        let names = &contender::NAMES[..if self.alone { 1 } else { 3 }];
-        names.iter().map(|name| Contender::start(name, flags)).collect()
+        self.names().map(|name| Contender::start(name, flags)).collect()
+    }
+
+    fn names(&self) -> impl Iterator<Item = &'static str> {
+        contender::NAMES.into_iter().take(if self.alone { 1 } else { 3 })
     }
 }
 

@@ -10,7 +10,7 @@ use crate::load::{Load, Trips, send_all};
 use crate::report::Report;
 use crate::support::{Expect, wait_until};
 use crate::template::{self, Batch, Renderer};
-use crate::{Options, interleave};
+use crate::{Options, interleave, secured};
 
 /// A pool of requests is at most this large, and is then sent round again.
 const POOL_REQUESTS: usize = 128 * 1024;
@@ -32,6 +32,8 @@ pub struct Work {
     /// Each write is synced on two servers before it counts: tidelock runs as a group, and the
     /// others get a replica and one `WAITAOF 1 1 0` at the end of each pipeline.
     pub has_two_copies: bool,
+    /// The load comes over TLS, with a client certificate, as a restricted ACL user.
+    pub is_secured: bool,
     /// Its scripts raise errors.
     pub fails: bool,
 }
@@ -51,6 +53,7 @@ impl Work {
             flags: IN_MEMORY,
             has_replica: false,
             has_two_copies: false,
+            is_secured: false,
             fails: false,
         }
     }
@@ -77,8 +80,11 @@ impl Work {
         if !options.wants(self.section, &self.name) {
             return;
         }
-        let (mut contenders, etcd) =
-            (options.contenders(self.flags), self.has_two_copies.then(Etcd::start));
+        let mut contenders = match self.is_secured {
+            true => options.names().map(|name| secured::start(name, self.flags)).collect(),
+            false => options.contenders(self.flags),
+        };
+        let etcd = self.has_two_copies.then(Etcd::start);
         let _member = etcd.as_ref().map(|etcd| form_group(etcd, &mut contenders[0]));
         let _replicas: Vec<_> = contenders
             .iter()
@@ -112,7 +118,10 @@ impl Work {
                 };
                 client.call(&[load, &[body]].concat()).text();
             }
-            let mut load = Load::connect(contender.server.address, self.connections);
+            let mut load = match self.is_secured {
+                true => secured::connect(contender, self.connections),
+                false => Load::connect(contender.server.address, self.connections),
+            };
             load.expect_errors(self.fails);
             load.run_for(&pool, turn.min(options.turn()));
             (load, pool)

@@ -139,6 +139,11 @@ pub fn others() -> Vec<Work> {
             });
         }
     }
+    let secured =
+        |work: Work| Work { is_secured: true, ..work.named("TLS and an ACL user", &work.name) };
+    rows.extend([transfer(), token_bucket(), queue()].map(secured));
+    let name = "transfer, 50 unpipelined clients";
+    rows.push(secured(transfer().named("", name).clients(50, 1)));
     for work in [transfer(), multi(), set] {
         rows.push(Work { has_replica: true, ..work.named("with one replica", &work.name) });
     }
