@@ -235,6 +235,8 @@ impl Connection {
         // A TLS port answers plain text with an alert, or just closes.
         let hint = match (&self.endpoint.tls, self.round_trips, self.bytes_received()) {
             (None, 1, ..8) => "; if that is a TLS port, use rediss://",
+            // The alert that refuses a client can be lost when the connection is reset.
+            (Some(_), 1, 0) => "; it may want a client certificate that it trusts",
             _ => "",
         };
         self.fault(&match error.kind() {

@@ -11,7 +11,7 @@ eval "$environment"
 (cd ruby && ruby -S rubocop --cache false --format quiet)
 
 cd ../../..
-find . -name target -prune -o -name '*.sh' -print0 | xargs -0 shellcheck .ci/run
+find . -name target -prune -o -name '*.sh' -print0 | xargs -0 shellcheck .ci/run packaging/debian/p*
 
 usr="$TIDELOCK_CLIENTS/debian/usr"
 libraries=("$usr"/lib/*-linux-gnu)
