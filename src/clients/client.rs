@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::tracking::TrackingOptions;
 use super::users::{User, Users};
 use crate::clock::Clock;
 use crate::commit::{LogRange, Watermark};
@@ -67,11 +68,19 @@ pub struct Profile {
     pub is_monitor: bool,
     pub no_evict: bool,
     pub no_touch: bool,
+    pub tracking: Option<Arc<TrackingOptions>>,
+    /// An invalidation was lost, since the client that it redirects to has gone.
+    pub has_broken_redirect: bool,
 }
 
 impl Profile {
     pub fn is_subscriber(&self) -> bool {
         self.subscriptions != [0; 3]
+    }
+
+    /// The id of the client that gets its invalidations: 0 for itself, and -1 without tracking.
+    pub fn redirect(&self) -> i64 {
+        self.tracking.as_ref().map_or(-1, |options| options.redirect.unwrap_or(0) as i64)
     }
 }
 
@@ -137,6 +146,13 @@ impl Client {
 
     pub fn user(&self) -> Arc<User> {
         self.user.lock().clone()
+    }
+
+    /// Whether its user may read `key`, and so may be told of it.
+    #[inline]
+    pub(super) fn may_read(&self, key: &[u8]) -> bool {
+        let user = self.user.lock();
+        user.is_unrestricted() || user.rules().may_read(key)
     }
 
     pub(super) fn set_user(&self, user: Arc<User>) {

@@ -1,6 +1,7 @@
 //! A client's line in CLIENT LIST and in ACL LOG.
 
 use super::client::{Client, Profile, Role};
+use super::tracking::TrackingMode;
 use crate::resp::Protocol;
 use crate::store::Millis;
 
@@ -12,7 +13,7 @@ impl Client {
         format!(
             "id={} addr={} laddr={} fd={} name={} age={} idle={} flags={} db={} sub={sub} \
             psub={psub} ssub={ssub} multi={} watch={} omem={backlog} cmd={} user={} \
-            redir=-1 resp={} lib-name={} lib-ver={}",
+            redir={} resp={} lib-name={} lib-ver={}",
             self.id,
             ends.remote,
             ends.local,
@@ -31,6 +32,7 @@ impl Client {
             } else {
                 &user.name
             }),
+            profile.redirect(),
             if profile.protocol == Protocol::Resp3 { 3 } else { 2 },
             String::from_utf8_lossy(&profile.library_name),
             String::from_utf8_lossy(&profile.library_version),
@@ -50,6 +52,9 @@ fn flag_letters(profile: &Profile) -> String {
         ('P', profile.is_subscriber()),
         ('x', profile.queued.is_some()),
         ('b', profile.is_waiting),
+        ('t', profile.tracking.is_some()),
+        ('R', profile.has_broken_redirect),
+        ('B', profile.tracking.as_ref().is_some_and(|it| it.mode == TrackingMode::Broadcast)),
         ('e', profile.no_evict),
         ('T', profile.no_touch),
     ];

@@ -8,12 +8,13 @@ mod conflicts;
 mod description;
 mod handshake;
 mod monitors;
-pub mod notifications;
+mod notifications;
 mod outbox;
 mod pubsub;
 mod registry;
 mod session;
 mod traffic;
+mod tracking;
 mod transaction;
 mod turns;
 pub mod users;
@@ -25,11 +26,13 @@ pub use conflicts::{Conflict, Conflicts};
 pub use description::seconds_between;
 pub use handshake::{Handshake, SyncRequest};
 pub use monitors::{MonitorLine, Monitors};
+pub use notifications::Notifications;
 pub use outbox::{Outbox, OutboxMark};
 pub use pubsub::{PubSub, SubscriptionKind};
 pub use registry::Registry;
 pub use session::{ReplyMode, Session};
 pub use traffic::Traffic;
+pub use tracking::{Tracking, TrackingMode, TrackingOptions};
 pub use transaction::{Phase, Transaction};
 pub use turns::{Granted, Turns};
 pub use waits::{Awaited, KeyWait, ReplicaWait, Waiter, Waits};
@@ -45,25 +48,36 @@ pub struct Clients {
     pub waits: Waits,
     pub pubsub: PubSub,
     pub monitors: Monitors,
+    pub notifications: Notifications,
+    pub tracking: Tracking,
 }
 
 impl Clients {
     pub fn new(watermark: Arc<Watermark>, clock: Clock) -> Self {
-        let (waits, pubsub, monitors) = Default::default();
-        Self { turns: Turns::new(watermark, clock), waits, pubsub, monitors }
+        let (waits, pubsub, monitors, notifications, tracking) = Default::default();
+        Self {
+            turns: Turns::new(watermark, clock),
+            waits,
+            pubsub,
+            monitors,
+            notifications,
+            tracking,
+        }
     }
 
-    /// Ends the session's transaction, watches, subscriptions and monitoring.
+    /// Ends the session's transaction, watches, subscriptions, monitoring and tracking.
     pub fn reset(&mut self, session: &mut Session, observed: &mut Observed) {
         session.end_transaction();
         session.watches.release_dropped(observed);
         self.pubsub.unsubscribe_all(&session.client, &mut session.subscriptions);
         self.monitors.remove(&session.client);
+        session.set_tracking(None, &mut self.tracking);
     }
 
     /// Forgets a client that has gone. Nothing that it queued is applied.
     pub fn remove(&mut self, session: &mut Session, observed: &mut Observed) {
         self.reset(session, observed);
+        self.tracking.remove_redirect_target(session.client.id);
         self.turns.remove(session.client.id);
         self.waits.remove(session.client.id, observed);
     }

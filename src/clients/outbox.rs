@@ -15,6 +15,24 @@ pub struct Message {
     /// The rest of the frame, which all the patterns that match one PUBLISH share.
     pub tail: Option<Arc<Vec<u8>>>,
     pub recipients: Vec<Arc<Client>>,
+    /// How many of the unit's keyspace events go before it.
+    pub events_before: usize,
+}
+
+impl Message {
+    pub(super) fn deliver(mut self, limit: OutputLimit) {
+        let tail = self.tail.as_deref().map_or(&[][..], Vec::as_slice);
+        self.recipients.iter().for_each(|client| push_to(client, &mut self.frame, tail, limit));
+    }
+}
+
+/// Sends a RESP2 frame, as a push if the client speaks RESP3.
+pub(super) fn push_to(client: &Client, frame: &mut [u8], tail: &[u8], limit: OutputLimit) {
+    if let kind @ (b'*' | b'>') = &mut frame[0] {
+        let is_resp3 = client.profile.lock().protocol == Protocol::Resp3;
+        *kind = if is_resp3 { b'>' } else { b'*' };
+    }
+    client.deliver([frame, tail], limit);
 }
 
 #[derive(Default)]
@@ -54,7 +72,7 @@ impl Outbox {
     /// Puts a frame ahead of all that was added since `mark`.
     pub fn insert(&mut self, mark: OutboxMark, frame: Vec<u8>, recipients: Vec<Arc<Client>>) {
         let at = mark.messages.min(self.messages.len());
-        self.messages.insert(at, Message { frame, tail: None, recipients });
+        self.messages.insert(at, Message { frame, tail: None, recipients, events_before: 0 });
     }
 
     pub fn pass_to_replicas(&mut self, request: &[&[u8]]) {
@@ -68,17 +86,13 @@ impl Outbox {
         &self.published
     }
 
-    /// Sends everything, as a push to those who speak RESP3.
+    pub(super) fn take_messages(&mut self) -> impl Iterator<Item = Message> {
+        self.messages.drain(..)
+    }
+
+    /// Sends everything.
     pub fn deliver(&mut self, limit: OutputLimit) {
-        for Message { mut frame, tail, recipients } in self.messages.drain(..) {
-            for client in recipients {
-                if let kind @ (b'*' | b'>') = &mut frame[0] {
-                    let is_resp3 = client.profile.lock().protocol == Protocol::Resp3;
-                    *kind = if is_resp3 { b'>' } else { b'*' };
-                }
-                client.deliver([&frame, tail.as_deref().map_or(&[], Vec::as_slice)], limit);
-            }
-        }
+        self.take_messages().for_each(|message| message.deliver(limit));
         self.published.clear();
         self.messages.shrink_to(REUSED_ITEMS);
         self.published.shrink_to(REUSED_ITEMS);

@@ -122,40 +122,57 @@ impl PubSub {
         }
     }
 
+    /// Whether anyone listens to a channel or a pattern.
+    #[inline]
+    pub(super) fn has_channel_listeners(&self) -> bool {
+        [Channel, Pattern].iter().any(|kind| !self.listeners[*kind as usize].is_empty())
+    }
+
+    /// Who listens to a channel: first by its name, and then by each pattern that matches it.
+    pub(super) fn matching<'a>(
+        &'a self,
+        kind: SubscriptionKind,
+        channel: &'a [u8],
+    ) -> impl Iterator<Item = (Option<&'a [u8]>, &'a Listeners)> {
+        let by_name = self.listeners[kind as usize].get(channel).map(|listeners| (None, listeners));
+        let patterns =
+            (kind == Channel).then_some(&self.listeners[Pattern as usize]).into_iter().flatten();
+        let matching = patterns.filter(|(pattern, _)| glob::matches(pattern, channel));
+        by_name
+            .into_iter()
+            .chain(matching.map(|(pattern, listeners)| (Some(&pattern[..]), listeners)))
+    }
+
     /// Puts a message in the outbox for each subscription that it matches, and counts them.
+    /// It will follow the first `events_before` keyspace events of its unit.
     pub fn publish(
         &self,
         kind: SubscriptionKind,
-        channel: &[u8],
-        message: &[u8],
+        [channel, message]: [&[u8]; 2],
+        events_before: usize,
         outbox: &mut Outbox,
     ) -> usize {
+        let shared_tail = LazyCell::new(|| {
+            let mut tail = Vec::with_capacity(channel.len() + message.len() + 64);
+            [channel, message].iter().for_each(|part| write_bulk(&mut tail, part));
+            Arc::new(tail)
+        });
         let mut receivers = 0;
-        let mut send = |frame, tail, listeners: &Listeners| {
-            outbox.push(Message { frame, tail, recipients: listeners.values().cloned().collect() });
-            receivers += listeners.len();
-        };
-        if let Some(listeners) = self.listeners[kind as usize].get(channel) {
-            let word: &[u8] = if kind == Shard { b"smessage" } else { b"message" };
-            let mut frame = Vec::with_capacity(channel.len() + message.len() + 96);
-            write_request(&mut frame, &[word, channel, message]);
-            send(frame, None, listeners);
-        }
-        if kind == Channel {
-            let tail = LazyCell::new(|| {
-                let mut tail = Vec::with_capacity(channel.len() + message.len() + 64);
-                [channel, message].iter().for_each(|part| write_bulk(&mut tail, part));
-                Arc::new(tail)
-            });
-            let patterns = self.listeners[Pattern as usize].iter();
-            for (pattern, listeners) in
-                patterns.filter(|(pattern, _)| glob::matches(pattern, channel))
-            {
+        for (pattern, listeners) in self.matching(kind, channel) {
+            let (frame, tail) = if let Some(pattern) = pattern {
                 let mut head = Vec::with_capacity(pattern.len() + 48);
                 write_header(&mut head, b'*', 4);
-                [b"pmessage", &pattern[..]].iter().for_each(|part| write_bulk(&mut head, part));
-                send(head, Some(Arc::clone(&tail)), listeners);
-            }
+                [b"pmessage", pattern].iter().for_each(|part| write_bulk(&mut head, part));
+                (head, Some(Arc::clone(&shared_tail)))
+            } else {
+                let word: &[u8] = if kind == Shard { b"smessage" } else { b"message" };
+                let mut frame = Vec::with_capacity(channel.len() + message.len() + 96);
+                write_request(&mut frame, &[word, channel, message]);
+                (frame, None)
+            };
+            let recipients = listeners.values().cloned().collect();
+            outbox.push(Message { frame, tail, recipients, events_before });
+            receivers += listeners.len();
         }
         receivers
     }

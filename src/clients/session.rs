@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::client::{Client, Profile};
 use super::handshake::Handshake;
 use super::pubsub::{PubSub, Subscriptions};
+use super::tracking::{Tracking, TrackingOptions};
 use super::transaction::Transaction;
 use super::users::{Login, User};
 use super::waits::{Awaited, Waiter};
@@ -38,6 +39,10 @@ pub struct Session {
     /// [`Turns`](super::Turns) knows of its watches, or has it in line.
     pub watches_hot_key: bool,
     pub subscriptions: Subscriptions,
+    /// Change it with [`Self::set_tracking`].
+    pub tracking: Option<Arc<TrackingOptions>>,
+    /// CLIENT CACHING applies to the current command, or to the next.
+    pub has_sent_caching: bool,
     pub reply_mode: ReplyMode,
     pub last_command: &'static str,
     /// It has asked for the debugger, and may take its next script for a dry run.
@@ -81,6 +86,8 @@ impl Session {
             watches: Watches::default(),
             watches_hot_key: false,
             subscriptions: Subscriptions::default(),
+            tracking: None,
+            has_sent_caching: false,
             reply_mode: ReplyMode::default(),
             last_command: "NULL",
             expects_debugger: false,
@@ -95,6 +102,21 @@ impl Session {
     pub fn act_as(&mut self, user: Arc<User>) {
         self.client.set_user(user.clone());
         self.login = Login::new(user);
+    }
+
+    /// `None` turns tracking off.
+    pub fn set_tracking(&mut self, options: Option<Arc<TrackingOptions>>, tracking: &mut Tracking) {
+        let mut profile = self.client.profile.lock();
+        (profile.tracking, profile.has_broken_redirect) = (options.clone(), false);
+        drop(profile);
+        self.has_sent_caching &= options.is_some();
+        self.tracking.clone_from(&options);
+        tracking.set(&self.client, options);
+    }
+
+    /// CLIENT CACHING lasts for one command, or for the transaction that it opens or is in.
+    pub fn end_caching(&mut self) {
+        self.has_sent_caching &= self.transaction.is_open();
     }
 
     /// Whether the next request may run now.
@@ -217,12 +239,23 @@ impl Session {
     }
 
     #[cold]
-    pub fn restore_settings(&mut self, pubsub: &mut PubSub, reply: &mut Reply) {
+    pub fn restore_settings(
+        &mut self,
+        pubsub: &mut PubSub,
+        tracking: &mut Tracking,
+        reply: &mut Reply,
+    ) {
         let Some(saved) = self.saved_settings.take() else { return };
         (self.is_authenticated, self.reply_mode) = (saved.is_authenticated, saved.reply_mode);
         self.act_as(saved.user);
         reply.set_protocol(saved.protocol);
+        let old_tracking = saved.profile.tracking.clone();
         *self.client.profile.lock() = saved.profile;
+        if self.tracking != old_tracking {
+            self.set_tracking(old_tracking, tracking);
+            // Messages may have gone astray under the options that were taken back.
+            tracking.invalidate_all_of(self.client.id);
+        }
         pubsub.replace_all(&self.client, &mut self.subscriptions, saved.subscriptions);
     }
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::resp::Reply;
 use crate::resp::number::parse_int;
-use crate::store::Tx;
+use crate::store::{EventClass, Tx};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
@@ -167,9 +167,11 @@ fn bitfield(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let (key, steps) = (args[1], parse(tx, args)?);
     let Some(needed) = written_len(&steps) else { return read(tx, key, &steps, reply) };
     // The string grows even for a step that then fails.
-    if bytes_of(current(tx, key)?.0).len() < needed {
+    let grows = bytes_of(current(tx, key)?.0).len() < needed;
+    if grows {
         patch(tx, key, needed - 1, &[0])?;
     }
+    let mut has_written = false;
     reply.array(steps.len());
     for (field, action) in steps {
         let window = field.window(&bytes_of(current(tx, key)?.0));
@@ -187,11 +189,15 @@ fn bitfield(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
             reply.null();
             continue;
         };
+        has_written |= new != old || grows && !matches!(action, Action::Get);
         if new != old {
             let (place, bytes) = (field.bytes(), field.with_value(window, new).to_be_bytes());
             patch(tx, key, place.start, &bytes[..place.len()])?;
         }
         reply.int(if let Action::Set(..) = action { old } else { new });
+    }
+    if has_written {
+        tx.notify(EventClass::STRING, "setbit", key);
     }
     Ok(())
 }

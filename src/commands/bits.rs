@@ -11,7 +11,7 @@ use super::string_values::{bytes_of, current, patch};
 use super::{Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Keys, flags::*};
 use crate::resp::Reply;
 use crate::resp::number::parse_int;
-use crate::store::{Effects, Spelled, Text, Tx, Value, ValueRef};
+use crate::store::{Effects, EventClass, Spelled, Text, Tx, Value, ValueRef};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
@@ -51,6 +51,7 @@ fn setbit(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let new = old.unwrap_or(0) & !mask | bit;
     if old != Some(new) {
         patch(tx, args[1], offset / 8, &[new])?;
+        tx.notify(EventClass::STRING, "setbit", args[1]);
     }
     reply.flag(old.unwrap_or(0) & mask != 0);
     Ok(())

@@ -66,6 +66,8 @@ flags! {
     UNORDERED = 1 << 30;
     /// The server's log says who has run it.
     AUDITED = 1 << 40;
+    /// A CLIENT CACHING before it still applies to the command after it.
+    KEEPS_CACHING = 1 << 50;
     /// Its arguments may hold a password, so it includes SKIP_MONITOR and SKIP_SLOWLOG.
     HOLDS_PASSWORD = 1 << 24 | Self::SKIP_MONITOR.bits() | Self::SKIP_SLOWLOG.bits();
 }

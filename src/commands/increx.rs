@@ -6,7 +6,7 @@ use super::string_values::{current, write_text};
 use super::{Access::*, Acl, Args, CommandError, CommandResult, DataCommand, flags::*};
 use crate::resp::Reply;
 use crate::resp::number::parse_int;
-use crate::store::{Expiry, Text, Tx};
+use crate::store::{EventClass, Expiry, Text, Tx};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
@@ -20,6 +20,7 @@ trait Number: Copy + PartialOrd {
     /// The end of the error text for a value that is not a number of this kind.
     const IS_NOT: &str;
     const BAD_DIFFERENCE: CommandError;
+    const EVENT: &str;
 
     fn limits() -> [Self; 2];
     fn parse(text: &[u8]) -> Option<Self>;
@@ -36,6 +37,7 @@ trait Number: Copy + PartialOrd {
 
 impl Number for i64 {
     const ZERO: Self = 0;
+    const EVENT: &str = "incrby";
     const IS_NOT: &str = "is not an integer or out of range";
     const BAD_DIFFERENCE: CommandError =
         CommandError::Fixed("ERR applied increment would overflow");
@@ -71,6 +73,7 @@ impl Number for i64 {
 
 impl Number for LongDouble {
     const ZERO: Self = Self::ZERO;
+    const EVENT: &str = "incrbyfloat";
     const IS_NOT: &str = "is not a valid float";
     const BAD_DIFFERENCE: CommandError =
         CommandError::Fixed("ERR applied increment would be Infinity");
@@ -190,6 +193,16 @@ impl<'a> Request<'a> {
             _ => Expiry::Keep,
         };
         new.with_text(|text| write_text(tx, args[1], text, expiry));
+        let expiry_event = match expiry {
+            Expiry::At(time) if tx.is_past(time) => return Ok([new, applied]),
+            Expiry::At(_) => Some("expire"),
+            Expiry::Never if old_expiry != Expiry::Never => Some("persist"),
+            _ => None,
+        };
+        tx.notify(EventClass::STRING, N::EVENT, args[1]);
+        if let Some(event) = expiry_event {
+            tx.notify(EventClass::GENERIC, event, args[1]);
+        }
         Ok([new, applied])
     }
 }

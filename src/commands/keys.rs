@@ -167,9 +167,9 @@ fn copy(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let source = tx.entry(args[1]).filter(|_| replace || tx.peek_in(db, args[2]).is_none());
     reply.flag(source.is_some());
     if let Some(source) = source {
-        tx.put(db, args[2], source.value().to_value(), source.expiry(), |_, effects| {
-            effects.command(&args)
-        });
+        let (value, kind) = (source.value().to_value(), source.value().kind());
+        let old = tx.put(db, args[2], value, source.expiry(), |_, effects| effects.command(&args));
+        tx.notify_arrival(db, "copy_to", args[2], old, kind);
     }
     Ok(())
 }

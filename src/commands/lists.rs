@@ -92,6 +92,16 @@ fn or_all(count: usize) -> usize {
     if count == 0 { usize::MAX } else { count }
 }
 
+#[inline]
+fn push_event(end: End) -> &'static str {
+    if end == Left { "lpush" } else { "rpush" }
+}
+
+#[inline]
+fn pop_event(end: End) -> &'static str {
+    if end == Left { "lpop" } else { "rpop" }
+}
+
 fn wait(keys: Range<usize>, timeout_ms: Option<u64>, give_up: fn(&mut Reply)) -> CommandResult {
     Err(Wait {
         keys,
@@ -106,7 +116,7 @@ fn wait(keys: Range<usize>, timeout_ms: Option<u64>, give_up: fn(&mut Reply)) ->
 
 #[inline]
 fn push(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, end: End, creates: bool) -> CommandResult {
-    reply.count(tx.edit::<List, _>(args[1], |list| {
+    reply.count(tx.edit_as::<List, _>(push_event(end), args[1], |list| {
         if creates || !list.is_new() {
             args[2..].iter().for_each(|element| list.push(end, element));
         }
@@ -124,6 +134,7 @@ fn take(list: &mut Edit<'_, List>, end: End, count: Option<usize>, reply: &mut R
     }
     if taken > 0 {
         list.pop(end, taken, |element| reply.bulk(element.bytes()));
+        list.notify(pop_event(end));
     }
 }
 
@@ -214,11 +225,13 @@ fn move_element(
 ) -> CommandResult<bool> {
     let (source, destination) = (args[1], args[2]);
     let mut element = SmallVec::<[u8; 128]>::new();
-    let moved = tx.edit::<List, _>(source, |list| {
+    let events_before = tx.events().len();
+    let moved = tx.edit_as::<List, _>(pop_event(from), source, |list| {
         element.extend_from_slice(&list.outermost(from)?.bytes());
         // Pushing first keeps the key and its expiry time alive, on a replica too.
         if source == destination {
             list.push(to, &element);
+            list.notify(push_event(to));
         }
         list.pop(from, 1, |_| {});
         Some(())
@@ -227,7 +240,9 @@ fn move_element(
         return Ok(false);
     }
     if source != destination {
-        tx.edit::<List, _>(destination, |list| list.push(to, &element))?;
+        let events_of_source = events_before..tx.events().len();
+        tx.edit_as::<List, _>(push_event(to), destination, |list| list.push(to, &element))?;
+        tx.postpone_events(events_of_source);
     }
     reply.bulk(element);
     Ok(true)
@@ -297,7 +312,7 @@ fn lpos(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 }
 
 fn lset(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    tx.edit::<List, _>(args[1], |list| {
+    tx.edit_as::<List, _>("lset", args[1], |list| {
         if list.is_new() {
             return Err(CommandError::NO_SUCH_KEY);
         }
@@ -315,7 +330,7 @@ fn linsert(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         b"AFTER" => Right,
         _ => return Err(CommandError::SYNTAX),
     };
-    reply.int(tx.edit::<List, _>(args[1], |list| {
+    reply.int(tx.edit_as::<List, _>("linsert", args[1], |list| {
         if list.is_new() || list.insert(side, args[3], args[4]) { list.len() as i64 } else { -1 }
     })?);
     Ok(())
@@ -324,7 +339,9 @@ fn linsert(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 fn lrem(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let count = args.int_in(2, -i64::MAX..=i64::MAX)?;
     let (end, limit) = (if count < 0 { Right } else { Left }, count.unsigned_abs() as usize);
-    reply.count(tx.edit::<List, _>(args[1], |list| list.remove(end, args[3], or_all(limit)))?);
+    reply.count(
+        tx.edit_as::<List, _>("lrem", args[1], |list| list.remove(end, args[3], or_all(limit)))?,
+    );
     Ok(())
 }
 
@@ -333,6 +350,7 @@ fn ltrim(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     tx.edit::<List, _>(args[1], |list| {
         if !list.is_new() {
             list.trim(positions(start, stop, list.len()));
+            list.notify("ltrim");
         }
     })?;
     reply.ok();

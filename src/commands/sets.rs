@@ -8,7 +8,7 @@ use super::scan::{self, Scan};
 use super::{Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Keys, flags::*};
 use crate::resp::Reply;
 use crate::store::set::Set;
-use crate::store::{Collection, PackLimits, Text, Tx};
+use crate::store::{Collection, EventClass, PackLimits, Text, Tx};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
@@ -40,11 +40,11 @@ pub const COMMANDS: &[DataCommand] = &[
         .doc("key...", "Lists the members that are in any of some sets."),
     DataCommand::new("sdiff", |tx, args, reply| list(tx, args, reply, difference)).arity(-2).keys(Keys::ALL, &[Read]).flags(&[READONLY, UNORDERED]).acl(Acl::SET)
         .doc("key...", "Lists the members of a set that are in none of some others."),
-    DataCommand::new("sinterstore", |tx, args, reply| store(tx, args, reply, intersection)).arity(-3).keys(Keys::ALL, &[Overwrite, Read]).flags(&[WRITE, DENY_OOM]).acl(Acl::SET)
+    DataCommand::new("sinterstore", |tx, args, reply| store(tx, args, reply, intersection, "sinterstore")).arity(-3).keys(Keys::ALL, &[Overwrite, Read]).flags(&[WRITE, DENY_OOM]).acl(Acl::SET)
         .doc("destination key...", "Stores what SINTER gives."),
-    DataCommand::new("sunionstore", |tx, args, reply| store(tx, args, reply, union)).arity(-3).keys(Keys::ALL, &[Overwrite, Read]).flags(&[WRITE, DENY_OOM]).acl(Acl::SET)
+    DataCommand::new("sunionstore", |tx, args, reply| store(tx, args, reply, union, "sunionstore")).arity(-3).keys(Keys::ALL, &[Overwrite, Read]).flags(&[WRITE, DENY_OOM]).acl(Acl::SET)
         .doc("destination key...", "Stores what SUNION gives."),
-    DataCommand::new("sdiffstore", |tx, args, reply| store(tx, args, reply, difference)).arity(-3).keys(Keys::ALL, &[Overwrite, Read]).flags(&[WRITE, DENY_OOM]).acl(Acl::SET)
+    DataCommand::new("sdiffstore", |tx, args, reply| store(tx, args, reply, difference, "sdiffstore")).arity(-3).keys(Keys::ALL, &[Overwrite, Read]).flags(&[WRITE, DENY_OOM]).acl(Acl::SET)
         .doc("destination key...", "Stores what SDIFF gives."),
 ];
 
@@ -77,24 +77,27 @@ fn answer_members<'a>(
 }
 
 fn sadd(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    reply.count(tx.edit::<Set, _>(args[1], |set| set.add_all(&args[2..]))?);
+    reply.count(tx.edit_as::<Set, _>("sadd", args[1], |set| set.add_all(&args[2..]))?);
     Ok(())
 }
 
 fn srem(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let members = args[2..].iter();
-    reply.count(tx.edit::<Set, _>(args[1], |set| members.filter(|old| set.remove(old)).count())?);
+    reply.count(
+        tx.edit_as::<Set, _>("srem", args[1], |set| members.filter(|old| set.remove(old)).count())?,
+    );
     Ok(())
 }
 
 fn smove(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let (source, destination, member) = (args[1], args[2], args[3]);
-    let (is_missing, was_there) = tx.edit::<Set, _>(source, |set| match source == destination {
-        true => (set.is_new(), set.contains(Text::Bytes(member))),
-        false => (set.is_new(), set.remove(member)),
-    })?;
+    let (is_missing, was_there) =
+        tx.edit_as::<Set, _>("srem", source, |set| match source == destination {
+            true => (set.is_new(), set.contains(Text::Bytes(member))),
+            false => (set.is_new(), set.remove(member)),
+        })?;
     if !is_missing {
-        tx.edit::<Set, _>(destination, |set| was_there && set.add(member))?;
+        tx.edit_as::<Set, _>("sadd", destination, |set| was_there && set.add(member))?;
     }
     reply.flag(was_there);
     Ok(())
@@ -107,7 +110,7 @@ fn spop(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         _ => return Err(CommandError::SYNTAX),
     };
     let mut rng = tx.rng();
-    let takes_all = tx.edit::<Set, _>(args[1], |set| {
+    let takes_all = tx.edit_as::<Set, _>("spop", args[1], |set| {
         match count {
             None if set.is_empty() => {
                 reply.null();
@@ -126,6 +129,7 @@ fn spop(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         false
     })?;
     if takes_all {
+        tx.notify(EventClass::SET, "spop", args[1]);
         tx.delete(args[1]);
     }
     Ok(())
@@ -261,16 +265,15 @@ fn list(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, combine: Combine) -> Com
     Ok(())
 }
 
-fn store(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, combine: Combine) -> CommandResult {
+fn store(
+    tx: &mut Tx,
+    args: Args<'_>,
+    reply: &mut Reply,
+    combine: Combine,
+    event: &str,
+) -> CommandResult {
     let set = combine(read_all(tx, &args[2..])?, tx.pack_limits());
     reply.count(set.len());
-    store_computed(
-        tx,
-        &args.name(),
-        args[1],
-        (!set.is_empty()).then(|| set.into()),
-        &args[2..],
-        &args,
-    );
+    store_computed(tx, event, args[1], (!set.is_empty()).then(|| set.into()), &args[2..], &args);
     Ok(())
 }

@@ -7,6 +7,7 @@ use std::ops::Range;
 use memchr::{memchr, memmem};
 
 use super::c_strings::before_nul;
+use super::keys::store_computed_with;
 use super::replay::{could_differ, is_replay};
 use super::{
     Access::*, Acl, Args, CommandError, CommandResult, CustomKeys, DataCommand, KeySpec, Keys,
@@ -311,11 +312,8 @@ fn sort(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, may_store: bool) -> Comm
 
 /// The effects list the elements, since ties and expired keys could make a replayed SORT differ.
 fn store(tx: &mut Tx, key: &[u8], list: List) {
-    if list.is_empty() {
-        tx.delete(key);
-        return;
-    }
-    tx.put(tx.selected(), key, list.into(), None, |value, effects| {
+    let list = (!list.is_empty()).then(|| list.into());
+    store_computed_with(tx, "sortstore", key, list, &[], |value, effects| {
         effects.command(&[b"DEL", key]);
         for element in List::of(value.as_ref()).into_iter().flat_map(List::iter) {
             effects.extend("RPUSH", key, &[&element.bytes()]);

@@ -9,7 +9,7 @@ use super::{
     Access, Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Keys, flags::*,
 };
 use crate::resp::{Reply, SHARED_FROM};
-use crate::store::{Entry, Expiry, Text, Tx};
+use crate::store::{Entry, EventClass, Expiry, Text, Tx};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
@@ -185,7 +185,29 @@ impl<'a> SetOptions<'a> {
 
 #[inline]
 fn write(tx: &mut Tx, key: &[u8], value: &[u8], expiry: Expiry) {
+    if tx.records_events() {
+        return write_with_events(tx, key, value, expiry);
+    }
     write_text(tx, key, Text::Bytes(value), expiry);
+}
+
+#[inline(never)]
+fn write_with_events(tx: &mut Tx, key: &[u8], value: &[u8], expiry: Expiry) {
+    if matches!(expiry, Expiry::At(time) if tx.is_past(time)) {
+        tx.delete(key);
+        return;
+    }
+    tx.notify_overwrite_with_string(key);
+    tx.set_string(key, Text::Bytes(value), expiry);
+    tx.notify(EventClass::STRING, "set", key);
+    notify_expiry(tx, key, expiry);
+}
+
+#[inline]
+fn notify_expiry(tx: &mut Tx, key: &[u8], expiry: Expiry) {
+    if let Expiry::At(_) = expiry {
+        tx.notify(EventClass::GENERIC, "expire", key);
+    }
 }
 
 fn set(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
@@ -247,7 +269,11 @@ fn delex(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     const BAD_CONDITION: CommandError =
         CommandError::Fixed("ERR Invalid condition. Use IFEQ, IFNE, IFDEQ, or IFDNE");
     let allowed = match (args.len(), tx.peek(args[1])) {
-        (2, _) | (4, None) => true,
+        (2, _) => true,
+        (4, None) => {
+            tx.notify_if_missing(args[1]);
+            true
+        }
         (4, Some(entry)) => {
             entry.text().map_err(|_| NOT_A_STRING)?;
             let condition =
@@ -326,7 +352,12 @@ fn set_all_or_none(
     }
     // Unlike SET, this stores keys whose time has passed, and so aborts transactions that WATCH
     // them.
-    pairs.iter().for_each(|[key, value]| tx.set_string(key, Text::Bytes(value), options.expiry));
+    for [key, value] in pairs {
+        tx.notify_overwrite_with_string(key);
+        tx.set_string(key, Text::Bytes(value), options.expiry);
+        notify_expiry(tx, key, options.expiry);
+        tx.notify(EventClass::STRING, "set", key);
+    }
     reply.flag(true);
     Ok(())
 }
@@ -336,6 +367,7 @@ fn add(tx: &mut Tx, key: &[u8], step: i64, reply: &mut Reply) -> CommandResult {
     let old = text.map_or(Some(0), Text::as_int).ok_or(CommandError::NOT_AN_INTEGER)?;
     let total = old.checked_add(step).ok_or(CommandError::OVERFLOW)?;
     tx.set_string(key, Text::Int(total), expiry);
+    tx.notify(EventClass::STRING, "incrby", key);
     reply.int(total);
     Ok(())
 }
@@ -352,6 +384,7 @@ fn incrbyfloat(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult 
     let (old, step) = old.zip(LongDouble::parse(args[2])).ok_or(CommandError::NOT_A_FLOAT)?;
     let total = old.checked_add(step)?.spell();
     tx.set_string(args[1], Text::Bytes(&total), expiry);
+    tx.notify(EventClass::STRING, "incrbyfloat", args[1]);
     reply.bulk(total);
     Ok(())
 }
@@ -371,6 +404,7 @@ fn append(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         (Some(last), []) => _ = patch(tx, args[1], len - 1, &[last])?,
         (Some(_), more) => _ = patch(tx, args[1], len, more)?,
     }
+    tx.notify(EventClass::STRING, "append", args[1]);
     reply.count(len + args[2].len());
     Ok(())
 }
@@ -380,6 +414,9 @@ fn setrange(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         .map_err(|_| CommandError::Fixed("ERR offset is out of range"))?;
     current(tx, args[1])?;
     reply.count(patch(tx, args[1], offset, args[3])?);
+    if !args[3].is_empty() {
+        tx.notify(EventClass::STRING, "setrange", args[1]);
+    }
     Ok(())
 }
 

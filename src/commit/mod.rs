@@ -6,7 +6,7 @@ mod watermark;
 pub use gate::{Gate, uptime_millis};
 pub use watermark::{CommitNumber, LogRange, Lost, Watermark};
 
-use crate::store::{ChangedKey, Effects, Events, Millis};
+use crate::store::{ChangedKey, Changes, Effects, Events, Millis};
 
 /// One unit's outcome. The log, the replicas and the waiting clients each take what they need.
 pub struct Commit<'a> {
@@ -17,6 +17,8 @@ pub struct Commit<'a> {
     pub effects: &'a Effects,
     /// The changed keys that someone watches or waits for.
     pub changed_keys: &'a [ChangedKey],
+    /// All the changed keys, by name.
+    pub changes: Changes<'a>,
     /// Empty unless keyspace notifications are on.
     pub events: &'a Events,
     /// Its PUBLISH requests, if there is a replica to take them.

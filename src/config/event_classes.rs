@@ -29,6 +29,9 @@ bitflags::bitflags! {
         const SUBKEYEVENT = 1 << 18;
         const SUBKEYSPACE_ITEM = 1 << 19;
         const SUBKEYSPACE_EVENT = 1 << 20;
+
+        /// A flush that found no keys. It has no letter, since it is only for client tracking.
+        const EMPTY_FLUSH = 1 << 21;
     }
 }
 

@@ -61,7 +61,6 @@ pub const FOREIGN: &[Setting] = &[
     hint("lazyfree-lazy-user-del", "no", yes_no),
     hint("lazyfree-lazy-user-flush", "no", yes_no),
     hint("replica-lazy-flush slave-lazy-flush", "no", yes_no),
-    hint("tracking-table-max-keys", "1000000", int),
     hint("oom-score-adj-values", "0 200 800", words),
     hint("always-show-logo", "no", yes_no),
     hint("set-proc-title", "yes", yes_no),

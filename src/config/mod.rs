@@ -161,6 +161,8 @@ pub struct Config {
     pub slowlog_log_slower_than: i64,
     pub slowlog_max_len: usize,
     pub notify_keyspace_events: EventClass,
+    /// 0 for no limit.
+    pub tracking_table_max_keys: usize,
     /// The values given for settings that do nothing here.
     pub hints: BTreeMap<&'static str, Vec<u8>>,
     /// The configuration file that the server was started with.
@@ -322,6 +324,7 @@ impl Default for Config {
             slowlog_log_slower_than: 10_000,
             slowlog_max_len: 128,
             notify_keyspace_events: EventClass::empty(),
+            tracking_table_max_keys: 1_000_000,
             hints: BTreeMap::new(),
             file: None,
         }

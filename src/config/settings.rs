@@ -159,6 +159,7 @@ const HONOURED: &[Setting] = &[
     setting!("slowlog-log-slower-than", slowlog_log_slower_than, Int(-1, i64::MAX), Always),
     setting!("slowlog-max-len", slowlog_max_len, Int(0, i64::MAX), Always),
     setting!("notify-keyspace-events", notify_keyspace_events, EventLetters, Always),
+    setting!("tracking-table-max-keys", tracking_table_max_keys, Int(0, i64::MAX), Always),
 
     setting!("rollback-on-error", rollback_on_error, YesNo, Always),
     setting!("watch-turns", watch_turns, YesNo, Always),

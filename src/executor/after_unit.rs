@@ -66,6 +66,7 @@ fn retry(executor: &mut Executor, client: u64, reply: &mut Reply) {
     let args: SmallVec<[&[u8]; 16]> = request.iter().flatten().collect();
     let mut session = Session::new(waiter.client.clone(), true);
     session.db = wait.db;
+    session.tracking = executor.state.clients.tracking.options_of(client).cloned();
     reply.clear();
     reply.set_protocol(waiter.protocol);
 

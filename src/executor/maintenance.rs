@@ -38,7 +38,8 @@ impl Executor {
         after_unit(self);
         let has_garbage =
             self.vm.sweep_garbage(Duration::from_nanos(STEP), self.state.is_out_of_memory);
-        if monitored(self, Cause::ExpireCycle, expiry::step) || has_garbage {
+        let is_trimming = self.state.clients.tracking.tend();
+        if monitored(self, Cause::ExpireCycle, expiry::step) || has_garbage || is_trimming {
             return BUSY_PAUSE;
         }
         close_idle_clients(&self.state);

@@ -4,7 +4,6 @@ use crate::commands::{Args, CommandError};
 
 /// A feature, and patterns for the names of its commands.
 const MISSING: &[(&str, &str)] = &[
-    ("client tracking", "client|tracking client|trackinginfo client|caching client|getredir"),
     ("PFSELFTEST", "pfselftest"),
     ("modules", "module|* json.* ft.* ts.* bf.* cf.* cms.* topk.* tdigest.*"),
     (

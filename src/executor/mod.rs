@@ -42,6 +42,7 @@ mod state;
 mod stats;
 pub mod table;
 mod timer;
+mod tracked_reads;
 mod turns;
 mod unit;
 mod waits;

@@ -250,9 +250,11 @@ fn refuse(unit: &mut Unit<'_>, command: Found, refusal: CommandError, reply: &mu
 fn abort_transaction(session: &mut Session, command: Found, refusal: CommandError) -> CommandError {
     if !command.is_some_and(|command| command.spec.flags.contains(RUNS_TRANSACTION)) {
         session.transaction.abort();
+        session.end_caching();
         return refusal;
     }
     session.end_transaction();
+    session.end_caching();
     let reason = refusal.text().strip_prefix(b"ERR ").unwrap_or(refusal.text());
     CommandError::join(&[b"EXECABORT Transaction discarded because of: ", reason])
 }

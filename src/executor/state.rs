@@ -113,6 +113,7 @@ impl State {
         let has_channels = config.notify_keyspace_events.intersects(EventClass::CHANNELS);
         let events = has_channels.then_some(config.notify_keyspace_events);
         self.data.tx.record_events(events.unwrap_or_default());
+        self.clients.tracking.configure(&config);
         self.slowlog.configure(&config);
         self.latency.configure(&config);
         self.shared.clients.users.reconfigure(&self.config, &config);
@@ -165,6 +166,9 @@ impl State {
         let had_script_changes = self.data.has_script_changes();
         self.data.roll_back_to(savepoint.data);
         self.outbox.roll_back_to(savepoint.outbox);
+        if self.data.tx.change_count() == 0 {
+            self.clients.tracking.remember_late_reads();
+        }
         if had_script_changes {
             self.share_library_counts();
         }

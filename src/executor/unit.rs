@@ -9,8 +9,8 @@ use super::runnable::FinishedRun;
 use super::shared::Shared;
 use super::state::{State, UnitSavepoint};
 use super::timer::QUICK_BYTES;
-use super::{audit, lookup, observe};
-use crate::clients::{Awaited, KeyWait, Session, notifications};
+use super::{audit, lookup, observe, tracked_reads};
+use crate::clients::{Awaited, KeyWait, Session};
 use crate::clock::NANOS_PER_MILLI;
 use crate::commands::{Args, Command, CommandError, CommandResult, DataHandler, Flags, Wait};
 use crate::commit::Commit;
@@ -112,12 +112,16 @@ impl Unit<'_> {
             time: data.tx.now(),
             effects: data.tx.effects(),
             changed_keys: data.tx.changed_keys(),
+            changes: data.tx.changes(),
             events: data.tx.events(),
             published: outbox.published(),
         };
         if self.origin == Origin::Recovery {
             // The folder has it, and whoever was listening has had its messages.
             clients.waits.note_commit(&commit);
+            if clients.tracking.is_on() && commit.changes.has_whole_database() {
+                clients.tracking.invalidate_everything();
+            }
             outbox.roll_back_to(Default::default());
         } else if has_changes
             && let Err(refusal) =
@@ -128,9 +132,11 @@ impl Unit<'_> {
             replication.append(&commit, config);
             clients.turns.note_commit(&commit, self.session.client.id);
             clients.waits.note_commit(&commit);
+            if clients.tracking.is_on() {
+                clients.tracking.note_changes(commit.changes, self.session.client.id);
+            }
             if !commit.events.is_empty() {
-                let (events, channels) = (data.tx.events(), config.notify_keyspace_events);
-                notifications::publish(events, channels, &clients.pubsub, outbox);
+                clients.notifications.deliver(data.tx.events(), &clients.pubsub, outbox, config);
             }
         }
         data.commit();
@@ -150,6 +156,7 @@ impl Unit<'_> {
             return Err(refusal);
         }
         data.roll_back_to(Default::default());
+        self.state.clients.tracking.remember_late_reads();
         self.commit()
     }
 
@@ -157,7 +164,8 @@ impl Unit<'_> {
     #[cold]
     pub fn restore_connection(&mut self, reply: &mut Reply) {
         self.state.data.tx.select(self.session.db);
-        self.session.restore_settings(&mut self.state.clients.pubsub, reply);
+        let clients = &mut self.state.clients;
+        self.session.restore_settings(&mut clients.pubsub, &mut clients.tracking, reply);
     }
 }
 
@@ -235,6 +243,9 @@ impl Unit<'_> {
         }
         if self.origin.is_replay() {
             return;
+        }
+        if self.session.tracking.is_some() {
+            tracked_reads::note_command(self.state, self.session, self.origin, &command.spec, args);
         }
         let stats = &mut self.state.stats;
         // A blocked command was counted when it came.

@@ -262,7 +262,9 @@ fn replace_with_errors(
     let output = std::mem::take(&mut replies.output).into_chunks().concat();
     let mut unread = &output[..];
     while !unread.is_empty() {
-        Frame::read(&mut unread)?;
+        if let Frame::Push(_) = Frame::read(&mut unread)? {
+            return Err(io::Error::other("an invalidation rested on writes that the log lost"));
+        }
         replies.output.bytes.extend_from_slice(TAKEN_BACK);
     }
     Ok(())

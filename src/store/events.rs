@@ -63,7 +63,7 @@ impl Events {
     }
 
     #[inline]
-    pub(super) fn len(&self) -> usize {
+    pub fn len(&self) -> usize {
         self.list.len()
     }
 
@@ -83,12 +83,21 @@ impl Events {
         self.wanted.intersects(class)
     }
 
+    pub(super) fn has(&self, class: EventClass) -> bool {
+        self.list.iter().any(|event| event.class == class)
+    }
+
+    /// Notes that a database with no keys was flushed, which leaves no other trace.
+    pub(super) fn add_empty_flush(&mut self, db: usize) {
+        self.push(EventClass::EMPTY_FLUSH, &[], (db, &[]), Vec::new());
+    }
+
     /// Keeps the first `len` events.
     pub(super) fn truncate(&mut self, len: usize) {
         self.of_edit.clear();
         self.list.truncate(len);
-        self.bytes.truncate(self.list.last().map_or(0, |last| last.key.end));
         if len == 0 {
+            self.bytes.clear();
             self.list.shrink_to(SPARE_EVENTS);
             self.bytes.shrink_to(SPARE_BYTES);
         }
@@ -120,7 +129,7 @@ impl Events {
 
     #[inline(never)]
     fn add_to_edit(&mut self, name: &'static str, field: Option<&[u8]>) {
-        let known = field.and_then(|_| self.of_edit.iter().position(|(known, _)| *known == name));
+        let known = self.of_edit.iter().position(|(known, _)| *known == name);
         let at = known.unwrap_or_else(|| {
             self.of_edit.push((name, Vec::new()));
             self.of_edit.len() - 1
@@ -148,7 +157,8 @@ impl Kind {
 }
 
 impl<T: Variant> Edit<'_, T> {
-    /// Raises an event about this key, in the class of its type.
+    /// Raises an event about this key, in the class of its type. In one edit, the calls with one
+    /// name make one event.
     #[inline]
     pub fn notify(&mut self, name: &'static str) {
         if self.journal.events.wants(T::KIND.event_class()) {
@@ -156,7 +166,7 @@ impl<T: Variant> Edit<'_, T> {
         }
     }
 
-    /// The same about one field. In one edit, the calls with one name make one event.
+    /// The same about one field.
     #[inline]
     pub fn notify_field(&mut self, name: &'static str, field: &[u8]) {
         if self.journal.events.wants(T::KIND.event_class()) {
@@ -213,6 +223,46 @@ impl Tx {
         }
     }
 
+    /// Raises the events for a key that was copied or restored. Redis calls it new even if it was not.
+    #[inline]
+    pub fn notify_arrival(
+        &mut self,
+        db: usize,
+        name: &str,
+        key: &[u8],
+        old: Option<Kind>,
+        new: Kind,
+    ) {
+        self.notify_in(db, EventClass::NEW, "new", key);
+        self.notify_in(db, EventClass::GENERIC, name, key);
+        self.notify_overwrite(db, key, old, new);
+    }
+
+    /// [`Self::notify_overwrite`] before a string is written in place of whatever `key` holds.
+    #[inline]
+    pub fn notify_overwrite_with_string(&mut self, key: &[u8]) {
+        if self.journal.events.wants(EventClass::OVERWRITTEN | EventClass::TYPE_CHANGED) {
+            let old = self.peek(key).map(|old| old.value().kind());
+            self.notify_overwrite(self.selected, key, old, Kind::String);
+        }
+    }
+
+    /// Raises `keymiss` if there is no such key, for a command that does not read it with [`Self::entry`].
+    #[inline]
+    pub fn notify_if_missing(&self, key: &[u8]) {
+        if self.journal.events.wants(EventClass::KEY_MISS) && self.peek(key).is_none() {
+            self.note_miss(key);
+        }
+    }
+
+    /// Puts the events at the positions `events` after all later ones.
+    #[inline]
+    pub fn postpone_events(&mut self, events: Range<usize>) {
+        if !events.is_empty() {
+            self.journal.events.list[events.start..].rotate_left(events.len());
+        }
+    }
+
     /// [`Self::edit`], which raises the event `name` if it changes anything.
     #[inline]
     pub fn edit_as<T: Variant, R>(
@@ -233,9 +283,15 @@ impl Tx {
     /// Raises what comes before a write to `key`: that it has expired, and that it is new.
     #[inline(never)]
     pub(super) fn notify_if_new(&mut self, db: usize, key: Key<'_>) {
-        if self.entry_for_write(db, key).is_none() {
-            self.notify_in(db, EventClass::NEW, "new", key.bytes);
+        if !self.journal.events.wants(EventClass::NEW | EventClass::EXPIRED) {
+            return;
         }
+        match self.dbs[db].get(key).map(|entry| entry.is_expired(self.expiry_cutoff)) {
+            Some(false) => return,
+            Some(true) => self.remove_expired(db, key),
+            None => {}
+        }
+        self.notify_in(db, EventClass::NEW, "new", key.bytes);
     }
 
     /// Raises the events of an edit that has just ended.

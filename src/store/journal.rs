@@ -16,7 +16,7 @@ use super::{
 const SPARE_CAPACITY: usize = 256 * 1024;
 
 /// A copy of some bytes that an undo step needs, as a place in the [`UndoBuffer`].
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct UndoBytes {
     start: usize,
     len: u32,

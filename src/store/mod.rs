@@ -1,5 +1,6 @@
 //! The keyspace, and [`Tx`], through which every change to it goes.
 
+mod changes;
 mod db;
 pub mod dense;
 mod edit;
@@ -28,6 +29,7 @@ mod table;
 mod tx;
 mod value;
 
+pub use changes::{Changes, KeyChange};
 pub use db::Db;
 pub use edit::{Edit, UndoWriter};
 pub use effects::{Audience, Effects};
@@ -40,7 +42,7 @@ pub use observed::{Observed, ObservedKey};
 pub use pack_limits::PackLimits;
 pub use pieces::{Piece, SnapshotEncoder};
 pub use prefetch::Prefetch;
-pub use reclaim::release_pages_in_background;
+pub use reclaim::{in_background as free_in_background, release_pages_in_background};
 pub use table::Table;
 pub use tx::{Counters, Expiry, Tx};
 pub use value::{Collection, Kind, Spelled, Text, Value, ValueRef, Variant, WrongType};

@@ -12,7 +12,7 @@ pub(super) const MANY_BYTES: usize = 256 << 10;
 /// When this many values are waiting, the caller frees its own.
 const MAX_WAITING: usize = 256;
 
-pub(super) fn in_background(garbage: impl Send + 'static) {
+pub fn in_background(garbage: impl Send + 'static) {
     static QUEUE: LazyLock<SyncSender<Box<dyn Send>>> = LazyLock::new(|| {
         let (queue, waiting) = sync_channel(MAX_WAITING);
         // Without the thread the channel is closed, and callers free their own.

@@ -350,7 +350,7 @@ impl Tx {
 
     pub fn flush(&mut self, db: usize) {
         if self.dbs[db].is_empty() {
-            return;
+            return self.journal.events.add_empty_flush(db);
         }
         self.touch_existing(db, &[db]);
         let old = std::mem::take(&mut self.dbs[db]);
@@ -414,7 +414,7 @@ impl Tx {
 impl Tx {
     /// The entry that a write may go on to change. An expired one is removed first.
     #[inline]
-    pub(super) fn entry_for_write(&mut self, db: usize, key: Key<'_>) -> Option<&Entry> {
+    fn entry_for_write(&mut self, db: usize, key: Key<'_>) -> Option<&Entry> {
         if self.dbs[db].get(key)?.is_expired(self.expiry_cutoff) {
             self.remove_expired(db, key);
             return None;

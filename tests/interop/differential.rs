@@ -1,5 +1,6 @@
 //! Sends the same random commands, transactions and scripts to tidelock and to Redis, and
-//! compares every reply and, every so often, all data.
+//! compares every reply and, every so often, all data. Every other conversation also compares the
+//! keyspace notifications and invalidations after each request.
 //! `TIDELOCK_SEED` picks another run and `TIDELOCK_STEPS` a longer one.
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use tidelock::commands::{Args, flags::BLOCKING};
 use tidelock::executor::table::{CommandEntry, Handler, table};
 use tidelock::resp::{Frame, words};
 
+use crate::listeners::Listeners;
 use crate::peer::PeerServer;
 use crate::support::dump::{Order, dump};
 use crate::support::generator::{DATABASES, Generator, Request};
@@ -140,6 +142,7 @@ struct Run {
     commands: Vec<&'static CommandEntry>,
     pairs: Vec<Pair>,
     history: Vec<String>,
+    listeners: Option<Listeners>,
 }
 
 fn request(words: &[&str]) -> Request {
@@ -171,6 +174,7 @@ impl Run {
         if !agreed {
             return Err(format!("tidelock: {}\n   Redis: {}", show(&ours), show(&theirs)));
         }
+        self.listeners.as_mut().map_or(Ok(()), Listeners::compare)?;
         Ok([ours, theirs])
     }
 
@@ -208,6 +212,13 @@ impl Run {
             return Ok(());
         }
         if gets_two_replies(name, &data) {
+            return Ok(());
+        }
+        // It can store keys that have expired already, which each server removes in its own time.
+        if name == "msetex"
+            && (has_word(&data, "EXAT") || has_word(&data, "PXAT"))
+            && self.listeners.is_some()
+        {
             return Ok(());
         }
         if name == "spop" {
@@ -311,14 +322,24 @@ fn random_conversations_agree_with_redis() {
         generator.shortest_life = 1_000_000_000;
         let group = generator.rng.choice(&commands).unwrap().group;
         let pairs = (0..CONNECTIONS).map(|_| Pair { clients: connect(), queued: None }).collect();
-        let (mut run, mut inspectors) =
-            (Run { generator, commands: commands.clone(), pairs, history: Vec::new() }, connect());
+        let (mut run, mut inspectors) = (
+            Run {
+                generator,
+                commands: commands.clone(),
+                pairs,
+                history: Vec::new(),
+                listeners: None,
+            },
+            connect(),
+        );
         inspectors.iter_mut().for_each(|client| drop(client.run("FLUSHALL")));
         run.pairs[2].clients.iter_mut().for_each(|client| drop(client.run("HELLO 3")));
+        run.listeners = (seed % 2 == 1).then(|| Listeners::on_primaries(connect(), connect()));
         let outcome = (0..10).try_for_each(|_| {
             (0..STEPS_BETWEEN_DUMPS).try_for_each(|_| run.step(group))?;
             compare_data(&mut inspectors)
         });
+        run.listeners.take().into_iter().for_each(Listeners::stop);
         if let Err(difference) = outcome {
             let shown = if steps > 400 { 1 } else { 400 };
             let lines = run.history[run.history.len().saturating_sub(shown)..]

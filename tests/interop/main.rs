@@ -16,6 +16,7 @@ mod following;
 mod geo;
 mod group;
 mod hyperloglog;
+mod listeners;
 mod numbers;
 mod orders;
 mod peer;

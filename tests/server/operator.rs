@@ -295,7 +295,6 @@ fn a_command_that_is_missing_names_its_feature() {
     let (_server, mut client) = start();
     for (line, feature) in [
         ("CLUSTER INFO", "cluster support disabled"),
-        ("CLIENT TRACKING on", "client tracking"),
         ("MODULE LOAD x", "modules"),
         ("JSON.GET k", "modules"),
         ("ARSET k 0 v", "arrays"),

@@ -269,7 +269,12 @@ fn combine_and_store(
     let items = inputs.combine(operation);
     let max_len = items.iter().map(|(member, _)| member.len()).max().unwrap_or(0);
     let set = reply_with_size(SortedSet::with_room_for(items.len(), max_len).with(items), reply);
-    store_computed_with(tx, &args.name(), args[1], set, sources, |set, effects| {
+    let event = match operation {
+        Union => "zunionstore",
+        Intersection => "zinterstore",
+        Difference => "zdiffstore",
+    };
+    store_computed_with(tx, event, args[1], set, sources, |set, effects| {
         if is_portable {
             return effects.command(&args);
         }

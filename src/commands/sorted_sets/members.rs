@@ -108,7 +108,8 @@ fn add(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, mut options: AddOptions) 
         scores.push(parse_double(score).ok_or(CommandError::NOT_A_FLOAT)?);
     }
     let (mut latest, mut changed) = (None, 0);
-    let added = tx.edit::<SortedSet, _>(args[1], |set| {
+    let event = if options.increments { "zincr" } else { "zadd" };
+    let added = tx.edit_as::<SortedSet, _>(event, args[1], |set| {
         let before = set.len();
         set.expect_members(pairs.len());
         for ([_, member], &given) in pairs.iter().zip(&scores) {
@@ -138,7 +139,7 @@ fn write_score(reply: &mut Reply, score: Option<f64>) {
 }
 
 fn zrem(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    reply.count(tx.edit::<SortedSet, _>(args[1], |set| {
+    reply.count(tx.edit_as::<SortedSet, _>("zrem", args[1], |set| {
         args[2..].iter().filter(|member| set.remove(member)).count()
     })?);
     Ok(())

@@ -36,7 +36,8 @@ fn take(
     count: usize,
     write: impl FnOnce(Items<'_>),
 ) -> CommandResult<bool> {
-    Ok(tx.edit::<SortedSet, _>(key, |set| {
+    let event = if from == Ascending { "zpopmin" } else { "zpopmax" };
+    Ok(tx.edit_as::<SortedSet, _>(event, key, |set| {
         let (len, count) = (set.len(), count.min(set.len()));
         if len > 0 {
             let ranks = if from == Direction::Ascending { 0..count } else { len - count..len };

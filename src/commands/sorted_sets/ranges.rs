@@ -166,7 +166,12 @@ fn count_range(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, by: By) -> Comman
 fn remove_range(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, by: By) -> CommandResult {
     let bounds = Bounds::parse(args, 2, by, Direction::Ascending)?;
     let is_replay = is_replay(tx);
-    tx.edit::<SortedSet, _>(args[1], |set| {
+    let event = match by {
+        Rank => "zremrangebyrank",
+        Score => "zremrangebyscore",
+        Lex => "zremrangebylex",
+    };
+    tx.edit_as::<SortedSet, _>(event, args[1], |set| {
         if is_replay {
             bounds.check_replay(set)?;
         }

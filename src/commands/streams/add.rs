@@ -12,7 +12,7 @@ use crate::commands::{
 };
 use crate::resp::Reply;
 use crate::store::stream::{History, Id, References, Retention, Stream, Threshold, Trim};
-use crate::store::{Collection, Millis, Tx};
+use crate::store::{Collection, EventClass, Millis, Tx};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
@@ -245,11 +245,12 @@ fn xadd(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         }
         stream.expire_records(now);
         stream.append(id, items);
+        stream.notify("xadd");
         if let Some((producer, message)) = &idempotent {
             stream.remember(producer, message, id);
         }
-        if let Some(trim) = &trim {
-            stream.trim(trim);
+        if trim.as_ref().is_some_and(|trim| stream.trim(trim) > 0) {
+            stream.notify("xtrim");
         }
         Ok(Some(id))
     })??;
@@ -265,7 +266,11 @@ fn xtrim(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         }
     }
     let trim = trim.finish(is_replay(tx), true)?.ok_or(CommandError::SYNTAX)?;
-    reply.count(tx.edit(args[1], |stream: &mut StreamEdit<'_>| stream.trim(&trim))?);
+    let removed = tx.edit(args[1], |stream: &mut StreamEdit<'_>| stream.trim(&trim))?;
+    if removed > 0 {
+        tx.notify(EventClass::STREAM, "xtrim", args[1]);
+    }
+    reply.count(removed);
     Ok(())
 }
 
@@ -305,6 +310,7 @@ fn xsetid(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
             entries_added: added.map_or(old.entries_added, |added| added as u64),
             max_deleted: if max_deleted == Id::MIN { old.max_deleted } else { max_deleted },
         });
+        stream.notify("xsetid");
         Ok(())
     })
 }

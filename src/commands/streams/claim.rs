@@ -77,6 +77,7 @@ impl Claim {
 
 fn xclaim(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let (now, is_replay) = (tx.now(), is_replay(tx));
+    tx.notify_if_missing(args[1]);
     tx.edit(args[1], |stream: &mut StreamEdit<'_>| {
         let mut claim = Claim::new(stream, args, now)?;
         claim.min_idle = int(args[4], "min-idle-time", "XCLAIM")?;
@@ -130,6 +131,7 @@ fn xautoclaim(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
             return Err(BAD_COUNT);
         }
     }
+    tx.notify_if_missing(args[1]);
     tx.edit(args[1], |stream: &mut StreamEdit<'_>| {
         let claim = Claim { min_idle, just_id, ..Claim::new(stream, args, now)? };
         // The cursor comes first in the reply, so the entries are chosen before any is written.

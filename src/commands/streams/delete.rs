@@ -27,7 +27,7 @@ const DELETED: i64 = 1;
 const STILL_NEEDED: i64 = 2;
 
 fn xdel(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    tx.edit(args[1], |stream: &mut StreamEdit<'_>| {
+    tx.edit_as("xdel", args[1], |stream: &mut StreamEdit<'_>| {
         let ids = ids::all_exact(if stream.is_new() { &[] } else { &args[2..] })?;
         reply.count(ids.into_iter().filter(|&id| stream.delete(id)).count());
         Ok(())
@@ -35,6 +35,7 @@ fn xdel(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 }
 
 fn xack(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    tx.notify_if_missing(args[1]);
     tx.edit(args[1], |stream: &mut StreamEdit<'_>| {
         reply.count(match stream.group(args[2]).map(|group| group.name().clone()) {
             Some(group) => stream.acknowledge(&group, &ids::all_exact(&args[3..])?),
@@ -60,6 +61,7 @@ fn xdelex(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 }
 
 fn xackdel(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    tx.notify_if_missing(args[1]);
     tx.edit(args[1], |stream: &mut StreamEdit<'_>| {
         let (references, texts) = parse_options(args, 3)?;
         reply.array(texts.len());
@@ -84,7 +86,11 @@ fn delete(stream: &mut StreamEdit<'_>, id: Id, references: References) -> i64 {
         References::Delete => stream.delete_references(id),
         _ => {}
     }
-    if stream.delete(id) { DELETED } else { NOT_FOUND }
+    if !stream.delete(id) {
+        return NOT_FOUND;
+    }
+    stream.notify("xdel");
+    DELETED
 }
 
 fn parse_options<'a>(args: Args<'a>, from: usize) -> CommandResult<(References, &'a [&'a [u8]])> {

@@ -31,7 +31,7 @@ const NO_KEY: CommandError = Fixed(
 
 fn create(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let (entries_read, creates_stream) = parse_options(args, true)?;
-    tx.edit(args[2], |stream: &mut StreamEdit<'_>| {
+    tx.edit_as("xgroup-create", args[2], |stream: &mut StreamEdit<'_>| {
         if stream.is_new() && !creates_stream {
             return Err(NO_KEY);
         }
@@ -55,6 +55,7 @@ fn setid(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         }
         let position = position(stream, args[4], |text| ids::bound(text, 0), entries_read)?;
         stream.move_group(group, position);
+        stream.notify("xgroup-setid");
         reply.ok();
         Ok(())
     })
@@ -63,7 +64,7 @@ fn setid(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 fn destroy(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let destroy =
         |stream: &mut StreamEdit<'_>| (!stream.is_new()).then(|| stream.destroy_group(args[3]));
-    reply.flag(tx.edit(args[2], destroy)?.ok_or(NO_KEY)?);
+    reply.flag(tx.edit_as("xgroup-destroy", args[2], destroy)?.ok_or(NO_KEY)?);
     Ok(())
 }
 

@@ -216,6 +216,8 @@ fn xread(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
             write_records(reply, records);
         }
     }
+    // Redis looks each key up twice, and reports both misses.
+    read.keys.iter().for_each(|key| tx.notify_if_missing(key));
     streams.finish(reply, &read, || {
         let retry_as = (!latest.is_empty()).then(|| {
             let spelled: Vec<_> = latest.iter().map(|(at, id)| (at, id.spell())).collect();

@@ -13,8 +13,9 @@ use crate::resp::Reply;
 use crate::resp::number::parse_int;
 use crate::store::Millis;
 
-const OWN: &[Flags] = &[NO_SCRIPT, LOADING, STALE, SETS_CONNECTION, SHOWS_NO_DATA];
-const OTHERS: &[Flags] = &[ADMIN, NO_SCRIPT, LOADING, STALE, SHOWS_NO_DATA];
+pub(super) const OWN: &[Flags] =
+    &[NO_SCRIPT, LOADING, STALE, SETS_CONNECTION, SHOWS_NO_DATA, KEEPS_CACHING];
+const OTHERS: &[Flags] = &[ADMIN, NO_SCRIPT, LOADING, STALE, SHOWS_NO_DATA, KEEPS_CACHING];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Row] = &[

@@ -154,6 +154,8 @@ fn hello(
         session.client.profile.lock().name = name;
     }
     reply.set_protocol(protocol);
+    // A later command of this batch may send the client an invalidation.
+    session.client.profile.lock().protocol = protocol;
     reply.map(7);
     ["server", "redis", "version", REDIS_VERSION, "proto"].iter().for_each(|word| reply.bulk(word));
     reply.int(if reply.is_resp3() { 3 } else { 2 });

@@ -18,6 +18,7 @@ pub mod scripts;
 mod server;
 mod slowlog;
 mod snapshots;
+mod tracking;
 mod transactions;
 
 use super::unit::{Row, Unit};
@@ -28,6 +29,7 @@ use crate::resp::Reply;
 pub const FAMILIES: &[(&str, &[Row])] = &[
     ("connection", connection::COMMANDS),
     ("connection", client::COMMANDS),
+    ("connection", tracking::COMMANDS),
     ("connection", failover::CLIENT_COMMANDS),
     ("transactions", transactions::COMMANDS),
     ("scripting", scripts::COMMANDS),

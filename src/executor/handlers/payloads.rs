@@ -85,7 +85,8 @@ fn restore(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     if expiry.is_some_and(|time| tx.is_past(time)) {
         tx.delete(key);
     } else {
-        tx.put(tx.selected(), key, value, expiry, |value, effects| {
+        let (db, kind) = (tx.selected(), value.as_ref().kind());
+        let old = tx.put(db, key, value, expiry, |value, effects| {
             // The client's payload may be of a version that a replica does not read.
             let (payload, time) = (
                 payload::in_version(value.as_ref(), Version::Eleven),
@@ -94,6 +95,7 @@ fn restore(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
             effects.command(&[b"RESTORE", key, &time, &payload, b"REPLACE", b"ABSTTL"]);
             Hash::of(value.as_ref()).into_iter().for_each(|it| it.describe_expiry(key, effects));
         });
+        tx.notify_arrival(db, "restore", key, old, kind);
     }
     reply.ok();
     Ok(())

@@ -119,7 +119,8 @@ fn publish<const KIND: usize>(
     reply: &mut Reply,
 ) -> CommandResult {
     let state = &mut *unit.state;
-    reply.count(state.clients.pubsub.publish(KINDS[KIND], args[1], args[2], &mut state.outbox));
+    let (pubsub, events_before) = (&state.clients.pubsub, state.data.tx.events().len());
+    reply.count(pubsub.publish(KINDS[KIND], [args[1], args[2]], events_before, &mut state.outbox));
     if state.replication.is_feeding() {
         state.outbox.pass_to_replicas(&args);
     }

@@ -72,6 +72,7 @@ impl Edit<'_, Stream> {
         let undo = Undo::CreatedConsumer { group: group.clone(), consumer: consumer.clone() };
         self.record_unobserved(undo);
         self.describe(&[b"XGROUP", b"CREATECONSUMER", self.key, group, name]);
+        self.notify("xgroup-createconsumer");
         consumer
     }
 
@@ -99,6 +100,7 @@ impl Edit<'_, Stream> {
             self.record_unobserved(Undo::DeletedConsumer { group, consumer: name.into(), old });
         }
         self.describe(&[b"XGROUP", b"DELCONSUMER", self.key, group, name]);
+        self.notify("xgroup-delconsumer");
         ids.len()
     }
 

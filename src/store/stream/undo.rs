@@ -24,6 +24,13 @@ pub enum Undo {
     Idempotency(Box<IdempotencyUndo>),
 }
 
+impl Undo {
+    /// Whether the change was only to when a consumer was last seen.
+    pub fn is_of_times(&self) -> bool {
+        matches!(self, Self::Seen { .. })
+    }
+}
+
 const THERE: &str = "later changes were undone first";
 
 impl Parts {

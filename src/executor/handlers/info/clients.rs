@@ -18,6 +18,7 @@ pub fn clients(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     info.field("client_recent_max_output_buffer", output);
     let blocked = state.clients.waits.all().filter(|waiter| waiter.awaited.is_blocking_command());
     info.field("blocked_clients", blocked.count());
+    info.field("tracking_clients", state.clients.tracking.client_count());
     info.field("pubsub_clients", subscribed);
     info.field("watching_clients", watching);
 }

@@ -33,6 +33,7 @@ pub fn stats(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     info.field("sync_full", state.replication.downstream.syncs.full);
     info.field("sync_partial_ok", state.replication.downstream.syncs.partial);
     info.field("sync_partial_err", state.replication.downstream.syncs.refused_partial);
+    state.clients.tracking.counts().into_iter().for_each(|(name, count)| info.field(name, count));
     info.field("total_error_replies", state.stats.error_replies);
     let slow = state.slowlog.totals;
     info.field("slowlog_commands_count", slow.count);

@@ -1,0 +1,69 @@
+//! The keys that a unit has changed, read from its undo steps, so that no write has to list them.
+
+use super::journal::{Journal, Undo};
+use super::value::Step;
+use super::{EventClass, Millis, Tx};
+
+/// A view of the current unit's changes. It costs nothing until it is read.
+#[derive(Clone, Copy)]
+pub struct Changes<'a> {
+    journal: &'a Journal,
+    expiry_cutoff: Millis,
+}
+
+/// A key that was written or removed, in whichever database.
+#[derive(Clone, Copy)]
+pub struct KeyChange<'a> {
+    /// What [`Tx::change_count`] was just before it.
+    pub position: usize,
+    pub key: &'a [u8],
+    /// The key had expired, so its removal is not the doing of the unit's client.
+    pub is_expiry: bool,
+}
+
+impl<'a> Changes<'a> {
+    /// Whether a database was flushed, swapped or replaced. [`Self::keys`] leaves its keys out.
+    pub fn has_whole_database(self) -> bool {
+        let is_whole = |undo: &Undo| matches!(undo, Undo::Flushed(_) | Undo::Swapped { .. });
+        self.journal.undo.iter().any(|(_, undo)| is_whole(undo))
+            || self.journal.events.has(EventClass::EMPTY_FLUSH)
+    }
+
+    /// In order. A key may come more than once.
+    pub fn keys(self) -> impl Iterator<Item = KeyChange<'a>> {
+        let (bytes, mut edited) = (&self.journal.undo_buffer, None);
+        self.journal.undo.iter().enumerate().flat_map(move |(position, (_, undo))| {
+            let change = |key, is_expiry| Some(KeyChange { position, key, is_expiry });
+            let changes = match undo {
+                Undo::Edited { step: Step::Stream(step), .. } if step.is_of_times() => [None; 2],
+                // The steps of one edit share their copy of the key.
+                Undo::Edited { key, .. } if edited.replace(*key) == Some(*key) => [None; 2],
+                Undo::Created { key } | Undo::Edited { key, .. } | Undo::Expiry { key, .. } => {
+                    [change(&bytes[*key], false), None]
+                }
+                Undo::Overwritten { key, .. } => [change(&bytes[*key], false), None],
+                Undo::Displaced(old) => {
+                    [change(old.key(), old.is_expired(self.expiry_cutoff)), None]
+                }
+                Undo::Moved { key, to_key, .. } => {
+                    [key, to_key].map(|key| change(&bytes[*key], false))
+                }
+                Undo::Flushed(_) | Undo::Swapped { .. } => [None; 2],
+            };
+            changes.into_iter().flatten()
+        })
+    }
+}
+
+impl Tx {
+    #[inline]
+    pub fn changes(&self) -> Changes<'_> {
+        Changes { journal: &self.journal, expiry_cutoff: self.expiry_cutoff }
+    }
+
+    /// Rises with each change of the current unit, from 0.
+    #[inline]
+    pub fn change_count(&self) -> usize {
+        self.journal.undo.len()
+    }
+}
