@@ -297,6 +297,10 @@ impl Tx {
     /// Raises the events of an edit that has just ended.
     #[inline(never)]
     pub(super) fn notify_edit(&mut self, key: &[u8], kind: Kind, is_new: bool, is_emptied: bool) {
+        // The command may yet fail, and its reads must then keep their events.
+        if !is_new && !is_emptied && self.journal.events.of_edit.is_empty() {
+            return;
+        }
         self.remove_lazily_expired();
         let (db, events) = (self.selected, &mut self.journal.events);
         if is_new {

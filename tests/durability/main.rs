@@ -10,6 +10,7 @@ mod field_expiry;
 mod folder;
 mod format;
 mod history;
+mod listeners;
 mod log_start;
 mod rdb;
 mod rollback_flag;

@@ -77,6 +77,12 @@ fn redis_py_works_in_both_protocols_and_with_asyncio() {
 }
 
 #[test]
+fn the_client_side_caches_of_redis_py_and_node_redis_follow_changes() {
+    python("client_cache");
+    node("client-cache");
+}
+
+#[test]
 fn rq_runs_its_jobs() {
     python("rq");
 }

@@ -214,11 +214,7 @@ impl Run {
         if gets_two_replies(name, &data) {
             return Ok(());
         }
-        // It can store keys that have expired already, which each server removes in its own time.
-        if name == "msetex"
-            && (has_word(&data, "EXAT") || has_word(&data, "PXAT"))
-            && self.listeners.is_some()
-        {
+        if self.listeners.is_some() && !Listeners::can_compare(name, &data) {
             return Ok(());
         }
         if name == "spop" {

@@ -4,9 +4,11 @@ use std::collections::BTreeSet;
 
 use tidelock::resp::Frame;
 
+use crate::support::events::listen;
+use crate::support::generator::Request;
 use crate::support::{Client, Expect, show};
 
-const EVERY_EVENT: &str = "AKEmnocSTIV";
+const EVERY_EVENT: &str = "AKEnocSTIV";
 const END_MARK: &str = "end-of-step";
 
 /// What one server has sent since the last comparison.
@@ -21,8 +23,6 @@ pub struct Listeners {
     listeners: [Client; 2],
     markers: [Client; 2],
     compares_invalidations: bool,
-    /// How many notifications have been compared.
-    pub count: usize,
 }
 
 impl Listeners {
@@ -32,18 +32,19 @@ impl Listeners {
         Self { compares_invalidations: true, ..Self::new(listeners, markers, EVERY_EVENT) }
     }
 
-    /// `markers` are connected to the primaries of the servers that `listeners` are connected to.
-    pub fn on_replicas(listeners: [Client; 2], markers: [Client; 2]) -> Self {
-        Self::new(listeners, markers, &EVERY_EVENT.replace('m', ""))
+    fn new(listeners: [Client; 2], markers: [Client; 2], events: &str) -> Self {
+        let listeners = listeners.map(|client| listen(client, events));
+        Self { listeners, markers, compares_invalidations: false }
     }
 
-    fn new(mut listeners: [Client; 2], markers: [Client; 2], events: &str) -> Self {
-        for client in &mut listeners {
-            client.call(&["CONFIG", "SET", "notify-keyspace-events", events]).assert_ok();
-            client.run("HELLO 3");
-            client.run("PSUBSCRIBE *");
+    pub fn can_compare(name: &str, request: &Request) -> bool {
+        match name {
+            // It can store keys that have expired already, which each server removes in its own time.
+            "msetex" => !request.iter().any(|word| word.to_ascii_uppercase().ends_with(b"XAT")),
+            // It changes a string's bytes, and Redis tells nobody.
+            "pfdebug" => false,
+            _ => true,
         }
-        Self { listeners, markers, compares_invalidations: false, count: 0 }
     }
 
     /// Turns notifications off again.
@@ -57,7 +58,6 @@ impl Listeners {
     pub fn compare(&mut self) -> Result<(), String> {
         self.markers.iter_mut().for_each(|client| drop(client.call(&["PUBLISH", END_MARK, ""])));
         let [ours, theirs] = self.listeners.each_mut().map(hear_until_mark);
-        self.count += theirs.notifications.len();
         if ours.notifications != theirs.notifications {
             let pairs = ours.notifications.iter().zip(&theirs.notifications);
             let same = pairs.take_while(|(ours, theirs)| ours == theirs).count();

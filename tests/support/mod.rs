@@ -6,6 +6,7 @@ mod client;
 mod clocked;
 pub mod disk;
 pub mod dump;
+pub mod events;
 pub mod folder;
 pub mod generator;
 pub mod metrics;
