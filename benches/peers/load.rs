@@ -139,6 +139,10 @@ impl Load {
         self.lanes.iter_mut().for_each(|lane| lane.skimmer.expects_errors = expects);
     }
 
+    pub fn streams(&self) -> impl Iterator<Item = &TcpStream> {
+        self.lanes.iter().map(|lane| &lane.stream)
+    }
+
     /// Keeps every connection busy for `duration`, going round the pool.
     pub fn run_for(&mut self, pool: &[Trips], duration: Duration) -> Outcome {
         let deadline = Instant::now() + duration;

@@ -15,6 +15,7 @@ mod contender;
 mod costs;
 mod failover;
 mod families;
+mod listeners;
 mod load;
 mod report;
 mod secured;
@@ -96,6 +97,7 @@ fn main() {
     bullmq::measure(&options, &mut report);
     workloads::others().iter().for_each(|work| work.measure(&options, &mut report));
     workloads::two_copies().iter().for_each(|work| work.measure(&options, &mut report));
+    listeners::rows().iter().for_each(|work| work.measure(&options, &mut report));
     failover::measure(&options, &mut report);
     watch_loops::measure(&options, &mut report);
     families::measure(&options, &mut report);

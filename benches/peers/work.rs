@@ -6,6 +6,7 @@ use hdrhistogram::Histogram;
 
 use crate::contender::{Contender, IN_MEMORY};
 use crate::etcd::Etcd;
+use crate::listeners::Listener;
 use crate::load::{Load, Trips, send_all};
 use crate::report::Report;
 use crate::support::{Expect, wait_until};
@@ -28,6 +29,10 @@ pub struct Work {
     pub connections: usize,
     pub depth: usize,
     pub flags: &'static [&'static str],
+    /// The command of one more connection, which drops all that it is sent.
+    pub listener: Option<&'static str>,
+    /// The clients track what they read, and the listener gets their invalidations.
+    pub tracks_reads: bool,
     pub has_replica: bool,
     /// Each write is synced on two servers before it counts: tidelock runs as a group, and the
     /// others get a replica and one `WAITAOF 1 1 0` at the end of each pipeline.
@@ -51,6 +56,8 @@ impl Work {
             connections: 32,
             depth: 32,
             flags: IN_MEMORY,
+            listener: None,
+            tracks_reads: false,
             has_replica: false,
             has_two_copies: false,
             is_secured: false,
@@ -123,11 +130,15 @@ impl Work {
                 false => Load::connect(contender.server.address, self.connections),
             };
             load.expect_errors(self.fails);
+            let listener = self.listener.map(|it| Listener::start(contender.server.address, it));
+            if let Some(listener) = listener.as_ref().filter(|_| self.tracks_reads) {
+                load.streams().for_each(|stream| listener.track(stream));
+            }
             load.run_for(&pool, turn.min(options.turn()));
-            (load, pool)
+            (load, pool, listener)
         };
         let mut loads: Vec<_> = contenders.iter().map(prepare).collect();
-        let outcomes = interleave(rounds, &mut loads, |(load, pool)| load.run_for(pool, turn));
+        let outcomes = interleave(rounds, &mut loads, |(load, pool, _)| load.run_for(pool, turn));
         let rates = outcomes
             .iter()
             .map(|rounds| rounds.iter().map(|round| round.rate * self.depth as f64).collect());

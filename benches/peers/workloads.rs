@@ -12,7 +12,7 @@ fn with_accounts(section: &'static str, name: &str, request: &str) -> Work {
     Work::new(section, name, request).data(10_020, "SET account:<i> 1000000000")
 }
 
-fn transfer() -> Work {
+pub fn transfer() -> Work {
     with_accounts(SCRIPTS, "transfer, 3 calls", &format!("EVALSHA SHA {TWO_ACCOUNTS}"))
         .script(DEBIT)
 }

@@ -75,6 +75,16 @@ impl Outbox {
         self.messages.insert(at, Message { frame, tail: None, recipients, events_before: 0 });
     }
 
+    /// [`Self::pass_to_replicas`], ahead of the unit's other requests.
+    pub fn pass_to_replicas_first(&mut self, request: &[&[u8]]) {
+        self.pass_to_replicas(request);
+        self.published.rotate_right(1);
+    }
+
+    pub fn take_back_first_for_replicas(&mut self) {
+        self.published.remove(0);
+    }
+
     pub fn pass_to_replicas(&mut self, request: &[&[u8]]) {
         let mut frame = Vec::with_capacity(request.iter().map(|arg| arg.len() + 24).sum());
         write_request(&mut frame, request);

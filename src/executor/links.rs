@@ -81,6 +81,15 @@ impl Executor {
         waits::end_replica_waits(state, None);
     }
 
+    /// Notes whether a replica wants each unit's keyspace events.
+    pub fn hear_wish_for_events(&mut self, client: u64, is_wanted: bool) {
+        let downstream = &mut self.state.replication.downstream;
+        if is_wanted || downstream.is_asked_for_events {
+            downstream.note_wish_for_events(client, is_wanted);
+            self.state.choose_events();
+        }
+    }
+
     /// Whether a replica has yet to acknowledge a write. If so, asks it to.
     pub fn hurry_lagging_replicas(&mut self) -> bool {
         let is_lagging = self.state.replication.has_lagging_replica();

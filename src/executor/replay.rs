@@ -8,6 +8,7 @@ use crate::commands::{Args, CommandError, CommandResult};
 use crate::durability::RecoveryTarget;
 use crate::durability::rdb::Loaded;
 use crate::logging::UserData;
+use crate::replication::events;
 use crate::resp::{Parsed, Reply, RequestLimits, RequestParser};
 use crate::store::{Audience, Tx};
 
@@ -32,6 +33,9 @@ fn run_commands(
         match RequestParser::default().parse(effects, RequestLimits::NONE, &mut args) {
             Ok(Parsed::Request(len)) if !args.is_empty() => effects = &effects[len..],
             _ => return Err(CommandError::Fixed("it is not a list of commands")),
+        }
+        if events::take_if_carried(&args, &mut unit.state.data.tx) {
+            continue;
         }
         let Some(args) = Audience::unwrap(&args) else { continue };
         reply.clear();

@@ -18,7 +18,7 @@ use crate::dataset::{DataSavepoint, Dataset};
 use crate::durability::Durability;
 use crate::memory;
 use crate::random_id::random_id;
-use crate::replication::Replication;
+use crate::replication::{Replication, events};
 use crate::store::PackLimits;
 
 pub struct State {
@@ -110,9 +110,6 @@ impl State {
         });
         self.is_out_of_memory &= config.maxmemory > 0;
         self.data.tx.frees_at_once = self.is_out_of_memory;
-        let has_channels = config.notify_keyspace_events.intersects(EventClass::CHANNELS);
-        let events = has_channels.then_some(config.notify_keyspace_events);
-        self.data.tx.record_events(events.unwrap_or_default());
         self.clients.tracking.configure(&config);
         self.slowlog.configure(&config);
         self.latency.configure(&config);
@@ -121,6 +118,28 @@ impl State {
         self.replication.group().inspect(|group| group.update(|node| node.configure(&config)));
         self.shared.config.write().clone_from(&config);
         self.config = config;
+        self.choose_events();
+    }
+
+    /// Decides which keyspace events to record: those that are published here, and those for replicas.
+    pub fn choose_events(&mut self) {
+        let (asked, replication) = (self.config.notify_keyspace_events, &mut self.replication);
+        let published =
+            if asked.intersects(EventClass::CHANNELS) { asked } else { EventClass::empty() };
+        let wants_events =
+            events::needs_primary(published) || replication.downstream.is_asked_for_events;
+        replication
+            .wants_events
+            .send_if_modified(|old| std::mem::replace(old, wants_events) != wants_events);
+        // The members of a group do not ask. They are expected to have the same settings.
+        replication.sends_events = if self.config.is_in_group() {
+            wants_events
+        } else {
+            replication.downstream.is_asked_for_events
+        };
+        let sent =
+            if replication.sends_events { events::needed_classes() } else { EventClass::empty() };
+        self.data.tx.record_events(published | sent);
     }
 
     #[inline]

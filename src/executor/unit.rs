@@ -14,6 +14,7 @@ use crate::clients::{Awaited, KeyWait, Session};
 use crate::clock::NANOS_PER_MILLI;
 use crate::commands::{Args, Command, CommandError, CommandResult, DataHandler, Flags, Wait};
 use crate::commit::Commit;
+use crate::replication::events;
 use crate::resp::{Mark, PackedRequests, Reply};
 use crate::script::Vm;
 use crate::store::ExpiryMode;
@@ -107,6 +108,9 @@ impl Unit<'_> {
         if !has_changes && outbox.is_empty() && data.tx.events().is_empty() {
             return Ok(());
         }
+        let carries_events = replication.sends_events
+            && replication.is_feeding()
+            && events::write(&data.tx, |request| outbox.pass_to_replicas_first(request));
         let commit = Commit {
             number: shared.watermark.committed() + u64::from(has_changes),
             time: data.tx.now(),
@@ -127,6 +131,9 @@ impl Unit<'_> {
             && let Err(refusal) =
                 replication.admit_commit(&commit).and_then(|end| durability.append(&commit, end))
         {
+            if carries_events {
+                outbox.take_back_first_for_replicas();
+            }
             return self.commit_without_changes(refusal);
         } else {
             replication.append(&commit, config);

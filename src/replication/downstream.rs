@@ -34,6 +34,7 @@ pub(super) struct Replica {
     pub acknowledged: Option<u64>,
     /// The offset up to which it says that its log is synced.
     synced: Option<u64>,
+    wants_events: bool,
     pub heard_at: Instant,
     over_soft_limit_since: Option<Instant>,
     wake: Arc<Notify>,
@@ -72,6 +73,8 @@ pub struct Downstream {
     /// By client id.
     pub(super) replicas: BTreeMap<u64, Replica>,
     pub syncs: SyncCounts,
+    /// It stays set while no replica is connected, so that one that resumes finds its events.
+    pub is_asked_for_events: bool,
     /// The next unit says SELECT whatever its database, for a reader that cannot know it.
     must_select: bool,
     /// The offset after the latest unit, which WAIT waits for.
@@ -116,6 +119,7 @@ impl Downstream {
             acknowledges: handshake.request != Some(SyncRequest::Legacy),
             acknowledged: None,
             synced: None,
+            wants_events: false,
             heard_at: self.clock.instant(),
             over_soft_limit_since: None,
             wake,
@@ -181,6 +185,11 @@ impl Downstream {
         true
     }
 
+    pub fn note_wish_for_events(&mut self, client: u64, is_wanted: bool) {
+        self.replicas.entry(client).and_modify(|replica| replica.wants_events = is_wanted);
+        self.is_asked_for_events = self.replicas.values().any(|replica| replica.wants_events);
+    }
+
     /// Notes a sign of life from a replica, and any offsets that it has acknowledged.
     pub fn hear_replica(&mut self, client: u64, acknowledged: Option<u64>, synced: Option<u64>) {
         let Some(replica) = self.replicas.get_mut(&client) else { return };
@@ -238,6 +247,7 @@ impl Downstream {
             history: History::default(),
             replicas: BTreeMap::new(),
             syncs: SyncCounts::default(),
+            is_asked_for_events: false,
             must_select: false,
             written: 0,
             asked: 0,

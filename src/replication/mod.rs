@@ -3,6 +3,7 @@
 
 mod catch_up;
 mod downstream;
+pub mod events;
 mod failover;
 mod history;
 mod membership;

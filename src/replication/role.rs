@@ -35,6 +35,10 @@ pub struct Replication {
     pub applying: Option<UnitEnd>,
     /// Wakes the task that ends pauses and carries out FAILOVER.
     pub attention: Arc<Notify>,
+    /// Whether this server wants its primary's [events](super::events), for itself or for a replica.
+    pub wants_events: watch::Sender<bool>,
+    /// Whether it sends its own events, while it is a primary.
+    pub sends_events: bool,
     upstream: Option<Upstream>,
     has_too_few_replicas: bool,
     /// Tells the link's task which primary to follow.
@@ -53,6 +57,8 @@ impl Replication {
             membership: None,
             applying: None,
             attention: Arc::default(),
+            wants_events: watch::Sender::default(),
+            sends_events: false,
             upstream: None,
             has_too_few_replicas: false,
             wanted: watch::Sender::default(),

@@ -255,6 +255,25 @@ impl Tx {
         }
     }
 
+    /// Drops the unit's events so far, for a replica that is given those of its primary.
+    pub fn forget_events(&mut self) {
+        self.journal.events.truncate(0);
+    }
+
+    pub fn notify_as_primary_did(
+        &mut self,
+        class: EventClass,
+        name: &[u8],
+        place: (usize, &[u8]),
+        fields: &[&[u8]],
+    ) {
+        let events = &mut self.journal.events;
+        if events.wants(class) {
+            let fields = fields.iter().map(|field| events.keep(field)).collect();
+            events.push(class, name, place, fields);
+        }
+    }
+
     /// Puts the events at the positions `events` after all later ones.
     #[inline]
     pub fn postpone_events(&mut self, events: Range<usize>) {

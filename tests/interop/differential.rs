@@ -14,6 +14,7 @@ use crate::listeners::Listeners;
 use crate::peer::PeerServer;
 use crate::support::dump::{Order, dump};
 use crate::support::generator::{DATABASES, Generator, Request};
+use crate::support::replication::follow;
 use crate::support::{Client, TestServer, setting, show};
 
 /// The third speaks RESP3.
@@ -293,12 +294,39 @@ fn compare_data(clients: &mut [Client; 2]) -> Result<(), String> {
     }
 }
 
+fn start_servers() -> (TestServer, PeerServer) {
+    let flags = ["--proto-max-bulk-len", "1mb", "--repl-diskless-sync-delay", "0"];
+    (TestServer::start(&flags), PeerServer::start("redis", &flags))
+}
+
 #[test]
 fn random_conversations_agree_with_redis() {
+    let (ours, theirs) = start_servers();
+    let connect = || [ours.connect(), theirs.connect()];
+    converse(40_000, connect, |seed| {
+        (seed % 2 == 1).then(|| Listeners::on_primaries(connect(), connect()))
+    });
+}
+
+#[test]
+fn random_conversations_raise_the_events_that_they_do_on_a_replica_of_redis() {
+    let ((ours, theirs), (our_replica, their_replica)) = (start_servers(), start_servers());
+    let connect = || [ours.connect(), theirs.connect()];
+    let replicas = || [our_replica.connect(), their_replica.connect()];
+    for (mut replica, primary) in replicas().into_iter().zip([ours.address, theirs.address]) {
+        follow(&mut replica, primary);
+    }
+    converse(8000, connect, |_| Some(Listeners::on_replicas(replicas(), connect())));
+}
+
+/// `connect` reaches tidelock and Redis, and `listen` gives a seed its listeners.
+fn converse(
+    steps: u64,
+    connect: impl Fn() -> [Client; 2],
+    listen: impl Fn(u64) -> Option<Listeners>,
+) {
     let (first_seed, steps): (u64, u64) =
-        (setting("TIDELOCK_SEED", 1), setting("TIDELOCK_STEPS", 40_000));
-    let limit = ["--proto-max-bulk-len", "1mb"];
-    let (ours, theirs) = (TestServer::start(&limit), PeerServer::start("redis", &limit));
+        (setting("TIDELOCK_SEED", 1), setting("TIDELOCK_STEPS", steps));
     let about_data = |command: &&CommandEntry| {
         !NOT_ABOUT_DATA.contains(&command.group) && command.subcommands.is_empty()
     };
@@ -313,7 +341,6 @@ fn random_conversations_agree_with_redis() {
     let mut failures = BTreeMap::new();
     // Each seed is a conversation of its own, which dwells on one group of commands.
     for seed in first_seed..first_seed + steps / (10 * STEPS_BETWEEN_DUMPS) {
-        let connect = || [ours.connect(), theirs.connect()];
         let mut generator = Generator::new(seed, now);
         generator.shortest_life = 1_000_000_000;
         let group = generator.rng.choice(&commands).unwrap().group;
@@ -330,7 +357,7 @@ fn random_conversations_agree_with_redis() {
         );
         inspectors.iter_mut().for_each(|client| drop(client.run("FLUSHALL")));
         run.pairs[2].clients.iter_mut().for_each(|client| drop(client.run("HELLO 3")));
-        run.listeners = (seed % 2 == 1).then(|| Listeners::on_primaries(connect(), connect()));
+        run.listeners = listen(seed);
         let outcome = (0..10).try_for_each(|_| {
             (0..STEPS_BETWEEN_DUMPS).try_for_each(|_| run.step(group))?;
             compare_data(&mut inspectors)

@@ -6,7 +6,7 @@ use tidelock::resp::Frame;
 
 use crate::support::events::listen;
 use crate::support::generator::Request;
-use crate::support::{Client, Expect, show};
+use crate::support::{Client, Expect, show, wait_until};
 
 const EVERY_EVENT: &str = "AKEnocSTIV";
 const END_MARK: &str = "end-of-step";
@@ -30,6 +30,16 @@ impl Listeners {
     pub fn on_primaries(mut listeners: [Client; 2], markers: [Client; 2]) -> Self {
         listeners.iter_mut().for_each(|client| client.run("CLIENT TRACKING ON BCAST").assert_ok());
         Self { compares_invalidations: true, ..Self::new(listeners, markers, EVERY_EVENT) }
+    }
+
+    /// `markers` are connected to the primaries of the servers that `listeners` are connected to.
+    pub fn on_replicas(listeners: [Client; 2], markers: [Client; 2]) -> Self {
+        let mut new = Self::new(listeners, markers, &EVERY_EVENT.replace('m', ""));
+        wait_until("the primary has learned that its replica wants events", || {
+            new.markers.iter_mut().for_each(|client| drop(client.run("INCR probe")));
+            new.compare().is_ok()
+        });
+        new
     }
 
     fn new(listeners: [Client; 2], markers: [Client; 2], events: &str) -> Self {

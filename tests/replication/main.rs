@@ -5,5 +5,6 @@ mod support;
 
 mod faults;
 mod links;
+mod listeners;
 mod slow_replicas;
 mod switching;

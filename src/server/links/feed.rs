@@ -188,12 +188,14 @@ impl Feed<'_> {
         let (mut parser, mut input) = (RequestParser::default(), Input::default());
         while self.link.read(&mut input).await? > 0 {
             let (mut used, mut args, mut acknowledged, mut synced) = (0, Vec::new(), None, None);
+            let mut wants_events = None;
             while let Parsed::Request(len) | Parsed::Quoted(len, _) = parser
                 .parse(&input.unread()[used..], ACK_LIMITS, &mut args)
                 .map_err(io::Error::other)?
             {
                 acknowledged = acknowledged.max(offset_after(Args(&args), 1, "ACK"));
                 synced = synced.max(offset_after(Args(&args), 3, "FACK"));
+                wants_events = Some(args.ends_with(&[b"EVENTS", b"1"]));
                 used += len;
                 args.clear();
             }
@@ -208,7 +210,10 @@ impl Feed<'_> {
             }
             let client = self.client.id;
             self.hub
-                .with_executor(|executor| executor.hear_replica(client, acknowledged, synced))
+                .with_executor(|executor| {
+                    executor.hear_replica(client, acknowledged, synced);
+                    wants_events.inspect(|&wants| executor.hear_wish_for_events(client, wants));
+                })
                 .await;
         }
         Ok(())

@@ -194,6 +194,8 @@ impl Follower<'_> {
         mut splitter: Splitter,
     ) -> Result<Infallible, LinkError> {
         let (hub, primary) = (self.hub, self.primary);
+        let mut wants_events =
+            hub.with_executor(|it| it.replication().wants_events.subscribe()).await;
         let (mut ack_due, mut unstored) = (self.acknowledge(link).await?, 0);
         self.pause = RETRY_PAUSE;
         loop {
@@ -218,7 +220,12 @@ impl Follower<'_> {
                     "at a unit larger than client-query-buffer-limit".into(),
                 ));
             }
-            while timeout_at(ack_due, link.read()).await.ok().transpose()?.is_none() {
+            // An acknowledgement also says whether this server wants events.
+            while tokio::select! {
+                biased;
+                _ = wants_events.changed() => true,
+                read = timeout_at(ack_due, link.read()) => read.ok().transpose()?.is_none(),
+            } {
                 (ack_due, unstored) = (self.acknowledge(link).await?, 0);
             }
         }
@@ -228,9 +235,10 @@ impl Follower<'_> {
     /// promises, and how far its log is synced. Gives the time for the next acknowledgement.
     async fn acknowledge(&mut self, link: &mut Conversation<'_>) -> Result<Instant, LinkError> {
         let (hub, primary) = (self.hub, self.primary);
-        let (applied, needs_sync) = hub
+        let (applied, needs_sync, wants_events) = hub
             .with_executor(|executor| {
-                (executor.applied_so_far(primary), executor.is_saving_full_sync())
+                let wants_events = *executor.replication().wants_events.borrow();
+                (executor.applied_so_far(primary), executor.is_saving_full_sync(), wants_events)
             })
             .await;
         let (offset, commit) = applied?;
@@ -241,6 +249,9 @@ impl Follower<'_> {
         let mut ack = vec!["REPLCONF".into(), "ACK".into(), offset.to_string()];
         if let Some(synced) = self.synced_offset(commit, offset) {
             ack.extend(["FACK".into(), synced.to_string()]);
+        }
+        if wants_events {
+            ack.extend(["EVENTS".into(), "1".into()]);
         }
         link.send(&ack).await?;
         Ok(Instant::now() + if self.unsynced.is_empty() { ACK_PERIOD } else { UNSYNCED_ACK_PERIOD })
