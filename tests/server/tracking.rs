@@ -87,7 +87,7 @@ fn no_cached_reply_goes_stale_under_random_commands() {
             };
             let (written, unit) = (pick().1, [pick(), pick(), pick()]);
             other.call(&written);
-            caching.call(&[&["MULTI"][..], &["MULTI", "ROLLBACK"]][generator.rng.usize(..2)]);
+            caching.call([&["MULTI"][..], &["MULTI", "ROLLBACK"]][generator.rng.usize(..2)]);
             unit.iter().for_each(|(_, request)| drop(caching.call(request)));
             let replies = caching.call(&["EXEC"]);
             for ((command, request), reply) in
