@@ -2,7 +2,7 @@
 
 use super::journal::{Journal, Undo};
 use super::value::Step;
-use super::{EventClass, Millis, Tx};
+use super::{EventClass, Millis, Tx, UndoBytes};
 
 /// A view of the current unit's changes. It costs nothing until it is read.
 #[derive(Clone, Copy)]
@@ -17,7 +17,7 @@ pub struct KeyChange<'a> {
     /// What [`Tx::change_count`] was just before it.
     pub position: usize,
     pub key: &'a [u8],
-    /// The key had expired, so its removal is not the doing of the unit's client.
+    /// The key or some of its fields had expired, so this is not the doing of the unit's client.
     pub is_expiry: bool,
 }
 
@@ -31,28 +31,40 @@ impl<'a> Changes<'a> {
 
     /// In order. A key may come more than once.
     pub fn keys(self) -> impl Iterator<Item = KeyChange<'a>> {
-        let (bytes, mut edited) = (&self.journal.undo_buffer, None);
-        self.journal.undo.iter().enumerate().flat_map(move |(position, (_, undo))| {
+        let (steps, bytes, mut edited) = (&self.journal.undo, &self.journal.undo_buffer, None);
+        steps.iter().enumerate().flat_map(move |(position, (_, undo))| {
             let change = |key, is_expiry| Some(KeyChange { position, key, is_expiry });
             let changes = match undo {
                 Undo::Edited { step: Step::Stream(step), .. } if step.is_of_times() => [None; 2],
                 // The steps of one edit share their copy of the key.
                 Undo::Edited { key, .. } if edited.replace(*key) == Some(*key) => [None; 2],
-                Undo::Created { key } | Undo::Edited { key, .. } | Undo::Expiry { key, .. } => {
-                    [change(&bytes[*key], false), None]
+                Undo::Edited { key, .. } => {
+                    [change(&bytes[*key], expires_fields(&steps[position..], *key)), None]
                 }
-                Undo::Overwritten { key, .. } => [change(&bytes[*key], false), None],
+                Undo::Created { key }
+                | Undo::Overwritten { key, .. }
+                | Undo::Expiry { key, .. } => [change(&bytes[*key], false), None],
                 Undo::Displaced(old) => {
                     [change(old.key(), old.is_expired(self.expiry_cutoff)), None]
                 }
                 Undo::Moved { key, to_key, .. } => {
                     [key, to_key].map(|key| change(&bytes[*key], false))
                 }
-                Undo::Flushed(_) | Undo::Swapped { .. } => [None; 2],
+                Undo::Flushed(_) | Undo::Swapped { .. } | Undo::FieldsExpired { .. } => [None; 2],
             };
             changes.into_iter().flatten()
         })
     }
+}
+
+/// Whether the edit of `key` that `steps` start with was the removal of expired fields.
+fn expires_fields(steps: &[(usize, Undo)], key: UndoBytes) -> bool {
+    let is_part = |undo: &Undo| match undo {
+        Undo::Edited { key: other, .. } => *other == key,
+        undo => matches!(undo, Undo::Displaced(_)),
+    };
+    let len = steps.iter().take_while(|(_, undo)| is_part(undo)).count();
+    matches!(steps.get(len), Some((_, Undo::FieldsExpired { steps, .. })) if *steps == len)
 }
 
 impl Tx {
