@@ -195,13 +195,15 @@ impl<'a> Request<'a> {
         new.with_text(|text| write_text(tx, args[1], text, expiry));
         let expiry_event = match expiry {
             Expiry::At(time) if tx.is_past(time) => return Ok([new, applied]),
-            Expiry::At(_) => Some("expire"),
-            Expiry::Never if old_expiry != Expiry::Never => Some("persist"),
+            Expiry::At(_) => Some((EventClass::GENERIC, "expire")),
+            Expiry::Never if old_expiry != Expiry::Never => {
+                Some((EventClass::GENERIC | EventClass::NONE_ON_REPLICAS, "persist"))
+            }
             _ => None,
         };
-        tx.notify(EventClass::STRING, N::EVENT, args[1]);
-        if let Some(event) = expiry_event {
-            tx.notify(EventClass::GENERIC, event, args[1]);
+        tx.notify(EventClass::STRING | EventClass::SET_ON_REPLICAS, N::EVENT, args[1]);
+        if let Some((class, event)) = expiry_event {
+            tx.notify(class, event, args[1]);
         }
         Ok([new, applied])
     }

@@ -129,7 +129,7 @@ fn spop(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         false
     })?;
     if takes_all {
-        tx.notify(EventClass::SET, "spop", args[1]);
+        tx.notify(EventClass::SET | EventClass::NONE_ON_REPLICAS, "spop", args[1]);
         tx.delete(args[1]);
     }
     Ok(())

@@ -384,7 +384,7 @@ fn incrbyfloat(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult 
     let (old, step) = old.zip(LongDouble::parse(args[2])).ok_or(CommandError::NOT_A_FLOAT)?;
     let total = old.checked_add(step)?.spell();
     tx.set_string(args[1], Text::Bytes(&total), expiry);
-    tx.notify(EventClass::STRING, "incrbyfloat", args[1]);
+    tx.notify(EventClass::STRING | EventClass::SET_ON_REPLICAS, "incrbyfloat", args[1]);
     reply.bulk(total);
     Ok(())
 }

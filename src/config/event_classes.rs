@@ -32,6 +32,10 @@ bitflags::bitflags! {
 
         /// A flush that found no keys. It has no letter, since it is only for client tracking.
         const EMPTY_FLUSH = 1 << 21;
+        /// Added to an event's class where Redis passes the command on as SET, which its replicas report.
+        const SET_ON_REPLICAS = 1 << 22;
+        /// Added to an event's class where Redis's replicas report nothing in its place.
+        const NONE_ON_REPLICAS = 1 << 23;
     }
 }
 

@@ -38,15 +38,16 @@ pub fn write(tx: &Tx, send: impl FnOnce(&[&[u8]])) -> bool {
         match (event.class, event.name) {
             (EventClass::KEY_MISS | EventClass::EMPTY_FLUSH, _) => {}
             (EventClass::EXPIRED | EventClass::EVICTED, _) => push(EventClass::GENERIC, b"del"),
-            (class, b"spop") => push(class, b"srem"),
-            (class, b"hexpired") => push(class, b"hdel"),
-            (class, b"hincrbyfloat") => push(class, b"hset"),
-            (class, b"incrbyfloat") => {
+            (class, _) if class.contains(EventClass::NONE_ON_REPLICAS) => {}
+            (class, _) if class.contains(EventClass::SET_ON_REPLICAS) => {
                 if !follows_new {
                     push(EventClass::OVERWRITTEN, b"overwritten");
                 }
-                push(class, b"set");
+                push(EventClass::STRING, b"set");
             }
+            (class, b"spop") => push(class, b"srem"),
+            (class, b"hexpired") => push(class, b"hdel"),
+            (class, b"hincrbyfloat") => push(class, b"hset"),
             (class, name) => push(class, name),
         }
         follows_new = event.class == EventClass::NEW;

@@ -22,14 +22,14 @@ struct Heard {
 pub struct Listeners {
     listeners: [Client; 2],
     markers: [Client; 2],
-    compares_invalidations: bool,
+    is_on_primaries: bool,
 }
 
 impl Listeners {
     /// `markers` are connected to the same servers as `listeners`.
     pub fn on_primaries(mut listeners: [Client; 2], markers: [Client; 2]) -> Self {
         listeners.iter_mut().for_each(|client| client.run("CLIENT TRACKING ON BCAST").assert_ok());
-        Self { compares_invalidations: true, ..Self::new(listeners, markers, EVERY_EVENT) }
+        Self { is_on_primaries: true, ..Self::new(listeners, markers, EVERY_EVENT) }
     }
 
     /// `markers` are connected to the primaries of the servers that `listeners` are connected to.
@@ -44,14 +44,15 @@ impl Listeners {
 
     fn new(listeners: [Client; 2], markers: [Client; 2], events: &str) -> Self {
         let listeners = listeners.map(|client| listen(client, events));
-        Self { listeners, markers, compares_invalidations: false }
+        Self { listeners, markers, is_on_primaries: false }
     }
 
     pub fn can_compare(name: &str, request: &Request) -> bool {
         match name {
             // It can store keys that have expired already, which each server removes in its own time.
             "msetex" => !request.iter().any(|word| word.to_ascii_uppercase().ends_with(b"XAT")),
-            // It changes a string's bytes, and Redis tells nobody.
+            // These can change a string's bytes while Redis tells nobody.
+            "bitfield" => !request.iter().any(|word| word.eq_ignore_ascii_case(b"FAIL")),
             "pfdebug" => false,
             _ => true,
         }
@@ -67,7 +68,11 @@ impl Listeners {
     /// Compares all that was sent since the last call.
     pub fn compare(&mut self) -> Result<(), String> {
         self.markers.iter_mut().for_each(|client| drop(client.call(&["PUBLISH", END_MARK, ""])));
-        let [ours, theirs] = self.listeners.each_mut().map(hear_until_mark);
+        let [mut ours, mut theirs] = self.listeners.each_mut().map(hear_until_mark);
+        // Redis does not pass on a consumer that has claimed nothing.
+        for heard in [&mut ours, &mut theirs].into_iter().filter(|_| !self.is_on_primaries) {
+            heard.notifications.retain(|it| !it.contains("xgroup-createconsumer"));
+        }
         if ours.notifications != theirs.notifications {
             let pairs = ours.notifications.iter().zip(&theirs.notifications);
             let same = pairs.take_while(|(ours, theirs)| ours == theirs).count();
@@ -76,7 +81,7 @@ impl Listeners {
                 "we sent {ours}\n   Redis {theirs}\nafter {same} equal notifications"
             ));
         }
-        if self.compares_invalidations && !self.are_alike(&ours.invalidated, &theirs.invalidated) {
+        if self.is_on_primaries && !self.are_alike(&ours.invalidated, &theirs.invalidated) {
             let (ours, theirs) = (ours.invalidated, theirs.invalidated);
             return Err(format!("we invalidated {ours:?}\n   Redis {theirs:?}"));
         }
