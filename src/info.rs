@@ -1,6 +1,6 @@
 //! The text of INFO's reply, to which each part of the server adds its own fields.
 
-use std::fmt::Display;
+use std::fmt::{Display, Write};
 
 #[derive(Default)]
 pub struct Info(String);
@@ -21,8 +21,13 @@ impl Info {
     }
 
     pub fn field(&mut self, name: impl Display, value: impl Display) {
-        let line = format!("{name}:{value}").replace(['\r', '\n'], " ");
-        self.0.extend([&line, "\r\n"]);
+        let start = self.0.len();
+        let _ = write!(self.0, "{name}:{value}");
+        if memchr::memchr2(b'\r', b'\n', &self.0.as_bytes()[start..]).is_some() {
+            let line = self.0.split_off(start).replace(['\r', '\n'], " ");
+            self.0.push_str(&line);
+        }
+        self.0.push_str("\r\n");
     }
 
     pub fn decimal(&mut self, name: impl Display, value: f64) {
@@ -32,13 +37,16 @@ impl Info {
     /// A number of bytes, and the same as `name_human`.
     pub fn size(&mut self, name: &str, bytes: usize) {
         self.field(name, bytes);
-        let human = match bytes.max(1).ilog2() as usize / 10 {
-            0 => format!("{bytes}B"),
-            power => {
-                let unit = char::from(b"KMGTPE"[power - 1]);
-                format!("{:.2}{unit}", bytes as f64 / 1024f64.powi(power as i32))
-            }
-        };
-        self.field(format_args!("{name}_human"), human);
+        self.field(format_args!("{name}_human"), human_size(bytes));
+    }
+}
+
+pub fn human_size(bytes: usize) -> String {
+    match bytes.max(1).ilog2() as usize / 10 {
+        0 => format!("{bytes}B"),
+        power => {
+            let unit = char::from(b"KMGTPE"[power - 1]);
+            format!("{:.2}{unit}", bytes as f64 / 1024f64.powi(power as i32))
+        }
     }
 }

@@ -6,6 +6,7 @@
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::cell::Cell;
+use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
 
 use mimalloc::MiMalloc;
@@ -27,6 +28,7 @@ static HUGE_PAGES_WAIT: AtomicBool = AtomicBool::new(false);
 static HUGE_PAGES_BEGUN: AtomicBool = AtomicBool::new(false);
 static HUGE_PAGES_PAUSED: AtomicBool = AtomicBool::new(false);
 static BUFFERS: AtomicIsize = AtomicIsize::new(0);
+static CLIENT_BUFFERS: AtomicIsize = AtomicIsize::new(0);
 static LUA_HEAPS: AtomicIsize = AtomicIsize::new(0);
 
 thread_local! {
@@ -53,6 +55,10 @@ macro_rules! share_of {
         pub struct $name(usize);
 
         impl $name {
+            pub fn get(&self) -> usize {
+                self.0
+            }
+
             #[inline]
             pub fn set(&mut self, bytes: usize) {
                 if bytes != self.0 {
@@ -77,6 +83,12 @@ share_of! {
 }
 
 share_of! {
+    CLIENT_BUFFERS,
+    /// The same for the buffers of connections, which INFO also gives by themselves.
+    ClientBufferBytes
+}
+
+share_of! {
     LUA_HEAPS,
     /// What one Lua VM keeps between runs. LuaJIT has its own allocator, which nothing else counts.
     LuaHeapBytes
@@ -91,7 +103,12 @@ pub fn used() -> usize {
 /// The part of [`used`] that is in buffers.
 #[inline]
 pub fn in_buffers() -> usize {
-    BUFFERS.load(Relaxed) as usize
+    BUFFERS.load(Relaxed) as usize + in_client_buffers()
+}
+
+#[inline]
+pub fn in_client_buffers() -> usize {
+    CLIENT_BUFFERS.load(Relaxed) as usize
 }
 
 /// What `maxmemory` judges.
@@ -143,6 +160,18 @@ fn collect(releases_pages: bool) {
     unsafe { libmimalloc_sys::mi_collect(releases_pages) }
 }
 
+/// mimalloc's statistics, as it prints them.
+pub fn allocator_report() -> Vec<u8> {
+    unsafe extern "C" fn append(text: *const c_char, report: *mut c_void) {
+        // SAFETY: mimalloc passes a C string, and the pointer that it was given below.
+        unsafe { (*report.cast::<Vec<u8>>()).extend_from_slice(CStr::from_ptr(text).to_bytes()) }
+    }
+    let mut report = Vec::with_capacity(16 << 10);
+    // SAFETY: `append` is called only during this call, while `report` is alive.
+    unsafe { libmimalloc_sys::mi_stats_print_out(Some(append), (&raw mut report).cast()) };
+    report
+}
+
 /// Keeps the whole process off transparent huge pages until it holds much data.
 pub fn put_off_huge_pages() {
     HUGE_PAGES_WAIT.store(true, Relaxed);
@@ -175,7 +204,7 @@ fn report(balance: isize) {
     if total > RECENT_PEAK.load(Relaxed) {
         RECENT_PEAK.store(total, Relaxed);
     }
-    if total - BUFFERS.load(Relaxed) > HUGE_PAGES_FROM && HUGE_PAGES_WAIT.swap(false, Relaxed) {
+    if total - in_buffers() as isize > HUGE_PAGES_FROM && HUGE_PAGES_WAIT.swap(false, Relaxed) {
         HUGE_PAGES_BEGUN.store(true, Relaxed);
         allow_huge_pages(!HUGE_PAGES_PAUSED.load(Relaxed));
     }

@@ -9,20 +9,15 @@ use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use crate::config::{Config, Supervised};
+use crate::config::{Config, NOTIFY_SOCKET};
 
 /// Set for the second process, which does the serving when `daemonize` is on.
 const DETACHED: &str = "TIDELOCK_DETACHED";
-const NOTIFY_SOCKET: &str = "NOTIFY_SOCKET";
 /// The last thing that a detached server writes to the process that started it.
 const READY: &str = "READY=1\n";
 
-fn is_supervised(config: &Config) -> bool {
-    config.supervised != Supervised::No && env::var_os(NOTIFY_SOCKET).is_some()
-}
-
 pub fn is_yet_to_detach(config: &Config) -> bool {
-    config.daemonize && !is_supervised(config) && env::var_os(DETACHED).is_none()
+    config.daemonize && !config.is_supervised() && env::var_os(DETACHED).is_none()
 }
 
 /// Runs this command again in the background, and waits until it serves or fails.
@@ -69,7 +64,7 @@ impl Announcer {
             rustix::process::setsid()?;
         }
         let pidfile = config.pidfile.clone();
-        Ok(Self { is_detached, is_supervised: is_supervised(config), pidfile })
+        Ok(Self { is_detached, is_supervised: config.is_supervised(), pidfile })
     }
 
     /// As in Redis, a server that is up stays up if this fails. It logs why.

@@ -8,11 +8,12 @@ use std::time::Instant;
 use parking_lot::Mutex;
 
 use super::tracking::TrackingOptions;
+use super::traffic::Traffic;
 use super::users::{User, Users};
 use crate::clock::Clock;
 use crate::commit::{LogRange, Watermark};
 use crate::config::OutputLimit;
-use crate::memory::BufferBytes;
+use crate::memory::ClientBufferBytes;
 use crate::resp::Protocol;
 use crate::store::Millis;
 
@@ -40,6 +41,8 @@ pub struct Client {
     /// All the server's users, and the one that this client acts as.
     pub users: Arc<Users>,
     user: Mutex<Arc<User>>,
+    /// Of all clients together.
+    pub traffic: Arc<Traffic>,
     mailbox: Mutex<Mailbox>,
     has_mail: AtomicBool,
     watermark: Arc<Watermark>,
@@ -102,7 +105,7 @@ pub struct Mail {
     pub closes: bool,
     /// The commits that the bytes could reveal.
     pub reveals: LogRange,
-    buffered: BufferBytes,
+    buffered: ClientBufferBytes,
 }
 
 impl Mail {
@@ -126,6 +129,7 @@ impl Client {
         id: u64,
         endpoints: Endpoints,
         users: Arc<Users>,
+        traffic: Arc<Traffic>,
         watermark: Arc<Watermark>,
         clock: Clock,
     ) -> Self {
@@ -137,6 +141,7 @@ impl Client {
             profile: Mutex::new(Profile { last_active: now, ..Profile::default() }),
             user: Mutex::new(users.default_user().clone()),
             users,
+            traffic,
             mailbox: Mutex::default(),
             has_mail: false.into(),
             watermark,
@@ -176,6 +181,7 @@ impl Client {
                     waiting,
                     "Closing a client that passed client-output-buffer-limit"
                 );
+                self.traffic.note_closed_for_output();
                 mailbox.mail = Mail { closes: true, ..Mail::default() };
             } else {
                 mailbox.mail.add(head);

@@ -14,7 +14,7 @@ use crate::commit::Watermark;
 use crate::store::Millis;
 
 pub struct Registry {
-    pub traffic: Traffic,
+    pub traffic: Arc<Traffic>,
     pub users: Arc<Users>,
     by_id: Mutex<BTreeMap<u64, Arc<Client>>>,
     last_id: AtomicU64,
@@ -49,6 +49,7 @@ impl Registry {
             id,
             endpoints,
             self.users.clone(),
+            self.traffic.clone(),
             self.watermark.clone(),
             self.clock.clone(),
         ))

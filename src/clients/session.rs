@@ -217,10 +217,11 @@ impl Session {
 
     /// The wait that the last command asked for, once.
     #[inline]
-    pub fn take_new_wait(&mut self, protocol: Protocol) -> Option<Waiter> {
-        let awaited = *self.wait.as_mut()?.awaited.take()?;
-        let wants_reply = self.wants_replies();
-        Some(Waiter { client: self.client.clone(), protocol, wants_reply, awaited })
+    pub fn take_new_wait(&mut self, command: usize, protocol: Protocol) -> Option<Waiter> {
+        let wait = self.wait.as_mut()?;
+        let (awaited, has_deadline) = (*wait.awaited.take()?, wait.deadline.is_some());
+        let (client, wants_reply) = (self.client.clone(), self.wants_replies());
+        Some(Waiter { client, command, has_deadline, protocol, wants_reply, awaited })
     }
 }
 

@@ -49,6 +49,14 @@ impl Traffic {
         self.replication_bytes_out.fetch_add(count as u64, Relaxed);
     }
 
+    pub fn note_closed_for_input(&self) {
+        self.closed_for_input.fetch_add(1, Relaxed);
+    }
+
+    pub fn note_closed_for_output(&self) {
+        self.closed_for_output.fetch_add(1, Relaxed);
+    }
+
     /// All bytes in and out, and then those of replication.
     pub fn byte_counts(&self) -> [u64; 4] {
         self.byte_counters().map(|count| count.load(Relaxed))

@@ -1,7 +1,7 @@
 //! The commands that a client has queued since MULTI.
 
 use crate::commands::{Args, CommandError, CommandResult, Flags};
-use crate::memory::BufferBytes;
+use crate::memory::ClientBufferBytes;
 use crate::resp::PackedRequests;
 
 /// Between transactions, a connection keeps its queue's memory only up to this size.
@@ -27,7 +27,7 @@ pub struct Transaction {
     /// Each command's id in the table.
     commands: Vec<usize>,
     requests: PackedRequests,
-    buffered: BufferBytes,
+    buffered: ClientBufferBytes,
 }
 
 impl Transaction {

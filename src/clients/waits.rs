@@ -40,8 +40,6 @@ impl Awaited {
 /// A blocking command, which is tried again whenever one of its keys changes.
 pub struct KeyWait {
     pub db: usize,
-    /// The command's id in the table.
-    pub command: usize,
     pub request: Arc<PackedRequests>,
     /// References that are released when the wait ends.
     pub keys: SmallVec<[ObservedKey; 4]>,
@@ -62,6 +60,9 @@ pub struct ReplicaWait {
 
 pub struct Waiter {
     pub client: Arc<Client>,
+    /// The id in the table of the command that it waits in, or waits to run.
+    pub command: usize,
+    pub has_deadline: bool,
     pub protocol: Protocol,
     /// False under CLIENT REPLY OFF or SKIP.
     pub wants_reply: bool,
@@ -126,6 +127,11 @@ impl Waits {
 
     pub fn all(&self) -> impl Iterator<Item = &Waiter> {
         self.by_client.values().map(|(_, waiter)| waiter)
+    }
+
+    /// How many keys clients wait for, and for how many of those a deletion also ends a wait.
+    pub fn key_counts(&self) -> (usize, usize) {
+        (self.by_key.len(), self.by_key.values().filter(|it| it.for_any_change > 0).count())
     }
 
     /// Takes a client out of line. The caller answers it, unless it has gone.

@@ -37,6 +37,7 @@ impl Watches {
         if self.active.find(key.spread(), |watch| watch.key == key).is_some() {
             return tx.observed.release(key);
         }
+        tx.observed.note_watch(key);
         let version = tx.observed.version(key) + raised_at_commit;
         let watch = WatchedKey { key, version, expiry };
         self.active.insert_unique(key.spread(), watch, |watch| watch.key.spread());
@@ -69,7 +70,7 @@ impl Watches {
     #[inline]
     pub fn release_dropped(&mut self, observed: &mut Observed) {
         if !self.dropped.is_empty() {
-            self.dropped.drain(..).for_each(|key| observed.release(key));
+            self.dropped.drain(..).for_each(|key| observed.release_watch(key));
             self.dropped.shrink_to(REUSED_WATCHES);
         }
     }

@@ -30,6 +30,9 @@ pub use settings::{Access, Meaning, Setting};
 pub use tls::{AuthClients, TlsSettings};
 pub use user_lines::{read_acl_file, write_acl_file};
 
+/// The variable in which systemd names its socket.
+pub const NOTIFY_SOCKET: &str = "NOTIFY_SOCKET";
+
 /// Sizes are in bytes. Each field is named after its directive.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -335,6 +338,11 @@ impl Config {
     /// Whether the server writes to its data folder without being asked to.
     pub fn writes_folder(&self) -> bool {
         self.appendonly || !self.save.is_empty()
+    }
+
+    /// Whether systemd has started the server, and is to hear when it is ready.
+    pub fn is_supervised(&self) -> bool {
+        self.supervised != Supervised::No && std::env::var_os(NOTIFY_SOCKET).is_some()
     }
 
     /// For a server inside another program: a free loopback port, and nothing written to disk.

@@ -241,6 +241,15 @@ impl Log {
     pub fn size(&self) -> u64 {
         self.size
     }
+
+    /// The length of the units that are not on their way to the file yet.
+    pub fn unwritten_len(&self) -> usize {
+        self.staged.len() + self.writer.open_group_len()
+    }
+
+    pub fn buffer_bytes(&self) -> usize {
+        self.staged_bytes.get() + self.writer.buffer_bytes()
+    }
 }
 
 impl Drop for Log {

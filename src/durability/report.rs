@@ -25,6 +25,8 @@ pub fn info(log: &LogState, schedule: &Schedule, changes: u64, info: &mut Info) 
     info.field("rdb_last_bgsave_time_sec", seconds(schedule.last_duration));
     info.field("rdb_current_bgsave_time_sec", seconds(schedule.running_for()));
     info.field("rdb_saves", schedule.saves);
+    info.field("rdb_saves_consecutive_failures", schedule.failures_in_a_row);
+    info.field("rdb_last_load_keys_loaded", schedule.loaded_keys);
     info.field("aof_enabled", u8::from(has_log));
     info.field("aof_rewrite_in_progress", u8::from(rewrites || queued.is_some_and(is_rewriting)));
     info.field("aof_rewrite_scheduled", u8::from(queued.is_some_and(is_rewriting)));
@@ -35,11 +37,17 @@ pub fn info(log: &LogState, schedule: &Schedule, changes: u64, info: &mut Info) 
     );
     info.field("aof_last_bgrewrite_status", status(has_log && schedule.failure.is_some()));
     info.field("aof_rewrites", if has_log { schedule.saves } else { 0 });
+    info.field(
+        "aof_rewrites_consecutive_failures",
+        schedule.failures_in_a_row * u64::from(has_log),
+    );
     info.field("aof_last_write_status", status(log.fault().is_some()));
     if has_log {
         let log_size = schedule.earlier_logs_size + log.current.as_ref().map_or(0, Log::size);
         info.field("aof_current_size", schedule.snapshot_size + log_size);
         info.field("aof_base_size", schedule.snapshot_size);
+        info.field("aof_pending_rewrite", u8::from(queued.is_some()));
+        info.field("aof_buffer_length", log.current.as_ref().map_or(0, Log::unwritten_len));
     }
 }
 

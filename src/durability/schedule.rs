@@ -31,12 +31,15 @@ pub struct Schedule {
     /// The number of the latest snapshot that was started. The first is 1.
     pub number: u64,
     pub failure: Option<String>,
+    pub failures_in_a_row: u64,
     pub retry: Backoff,
     /// In seconds since the Unix epoch.
     pub saved_at: u64,
     /// The count of changes that the latest snapshot holds.
     pub saved_changes: u64,
     pub saves: u64,
+    /// How many keys the folder held at the start.
+    pub loaded_keys: usize,
     pub last_duration: Option<Duration>,
     pub snapshot_size: u64,
     /// The length of the log files between the snapshot and the current file.
@@ -51,10 +54,12 @@ impl Schedule {
             running: None,
             number: 0,
             failure: None,
+            failures_in_a_row: 0,
             retry: Backoff::new(SHORTEST_RETRY..=LONGEST_RETRY, clock.clone()),
             saved_at: clock.now_seconds(),
             saved_changes: 0,
             saves: 0,
+            loaded_keys: 0,
             last_duration: None,
             snapshot_size: 0,
             earlier_logs_size: 0,
@@ -115,6 +120,7 @@ impl Schedule {
         if failure.is_some() {
             self.retry.note_failure();
         }
+        self.failures_in_a_row = if failure.is_some() { self.failures_in_a_row + 1 } else { 0 };
         (self.running, self.failure) = (None, failure);
     }
 

@@ -178,6 +178,11 @@ impl Writer {
         }
     }
 
+    pub fn buffer_bytes(&self) -> usize {
+        let queue = self.queue.lock();
+        queue.open.bytes.get() + queue.spare.bytes.get()
+    }
+
     pub fn open_group_len(&self) -> usize {
         self.queue.lock().open.record.len()
     }

@@ -62,7 +62,7 @@ fn retry(executor: &mut Executor, client: u64, reply: &mut Reply) {
     const HAS_LEFT: CommandError = CommandError::Fixed("ERR the client has gone");
     let Some(waiter) = executor.state.clients.waits.get(client) else { return };
     let Awaited::Keys(wait) = &waiter.awaited else { return };
-    let (command, request) = (executor.table.by_id(wait.command), wait.request.clone());
+    let (command, request) = (executor.table.by_id(waiter.command), wait.request.clone());
     let args: SmallVec<[&[u8]; 16]> = request.iter().flatten().collect();
     let mut session = Session::new(waiter.client.clone(), true);
     session.db = wait.db;

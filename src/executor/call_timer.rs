@@ -103,7 +103,14 @@ pub fn finish_call(
         state.stats.commands[command.id].add_time(spent, weight, &state.config);
     }
     if state.slowlog.is_slow(spent) {
-        let call = observe::Call { spec, args, client: &unit.session.client, started, spent };
+        let call = observe::Call {
+            id: command.id,
+            spec,
+            args,
+            client: &unit.session.client,
+            started,
+            spent,
+        };
         observe::record(state, &call, None);
     }
 }

@@ -1,10 +1,13 @@
 //! Figures that are sampled ten times a second, so that requests do not pay for them.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
 use crate::clients::Traffic;
 use crate::clock::{NANOS_PER_SECOND, Nanos};
 use crate::memory;
+
+pub const SAMPLE_PERIOD: Duration = Duration::from_millis(100);
 
 /// As in Redis, the largest recent buffers are those of this many seconds.
 const RECENT_SECONDS: usize = 8;

@@ -18,7 +18,7 @@ use crate::durability::Event;
 use crate::memory;
 
 const STEP: Nanos = 500_000;
-const IDLE_PAUSE: Duration = Duration::from_millis(100);
+const IDLE_PAUSE: Duration = super::gauges::SAMPLE_PERIOD;
 /// While there is more to do, steps follow each other this closely.
 const BUSY_PAUSE: Duration = Duration::from_millis(1);
 

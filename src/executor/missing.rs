@@ -18,7 +18,6 @@ const MISSING: &[(&str, &str)] = &[
     ("DEBUG", "debug"),
     ("LOLWUT", "lolwut"),
     ("tracking hot keys; CONFLICTS lists the contended ones", "hotkeys"),
-    ("memory reports; see INFO memory", "memory|doctor memory|stats memory|malloc-stats"),
     ("MIGRATE; use DUMP and RESTORE", "migrate"),
 ];
 

@@ -22,6 +22,7 @@ mod lookup;
 mod maintenance;
 mod member_data;
 mod membership;
+mod memory_use;
 mod missing;
 mod observe;
 #[cfg(test)]

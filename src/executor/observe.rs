@@ -2,11 +2,14 @@
 
 use super::latency::Cause;
 use super::state::State;
+use super::stats::SlowCalls;
 use crate::clients::{Client, MonitorLine, OutboxMark};
 use crate::clock::{NANOS_PER_MILLI, Nanos};
 use crate::commands::{Args, Spec, flags::*};
 
 pub struct Call<'a> {
+    /// The command's id in the table.
+    pub id: usize,
     pub spec: &'a Spec,
     pub args: Args<'a>,
     pub client: &'a Client,
@@ -31,6 +34,7 @@ pub fn record(state: &mut State, call: &Call<'_>, place: Option<OutboxMark>) {
     let (flags, ended) = (call.spec.flags, call.started + call.spent);
     if state.slowlog.is_slow(call.spent) && !flags.contains(SKIP_SLOWLOG) {
         state.slowlog.add(call.args, call.client, ended, call.spent);
+        state.stats.commands[call.id].slow.add(SlowCalls::one(call.spent));
     }
     let cause = if flags.contains(FAST) { Cause::FastCommand } else { Cause::Command };
     state.latency.note(cause, ended, call.spent);

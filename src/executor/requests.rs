@@ -118,8 +118,8 @@ impl Executor {
             }
             turns::after_request(unit.state, unit.session);
         }
-        if let Some(waiter) = unit.session.take_new_wait(reply.protocol()) {
-            unit.state.clients.waits.add(waiter);
+        if let Some(waiter) = unit.session.take_new_wait(command.id, reply.protocol()) {
+            waits::begin(unit.state, waiter);
         }
         after_unit(self);
     }

@@ -48,14 +48,15 @@ pub fn wait_if_paused(
     protocol: Protocol,
 ) -> bool {
     // What is refused anyway need not wait.
-    let Some(spec) = command.map(|it| &it.spec).filter(|spec| spec.accepts(args.len())) else {
+    let Some(CommandEntry { id, spec, .. }) = command.filter(|it| it.spec.accepts(args.len()))
+    else {
         return false;
     };
     let waits = state.replication.pause.in_force() == Paused::All
         || session.is_authenticated && may_write(spec, args, session, &state.data.catalog);
     if waits {
         session.wait_for(Awaited::Unpause, None);
-        session.take_new_wait(protocol).into_iter().for_each(|it| state.clients.waits.add(it));
+        session.take_new_wait(*id, protocol).into_iter().for_each(|it| state.clients.waits.add(it));
     }
     waits
 }

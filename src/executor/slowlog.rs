@@ -26,24 +26,8 @@ impl Entry {
     }
 }
 
-/// Of all commands that were slow, whether or not their entries remain.
-#[derive(Clone, Copy, Default)]
-pub struct SlowTotals {
-    pub count: u64,
-    pub total: Nanos,
-    pub longest: Nanos,
-}
-
-impl SlowTotals {
-    pub fn add(&mut self, spent: Nanos) {
-        (self.count, self.total) = (self.count + 1, self.total + spent);
-        self.longest = self.longest.max(spent);
-    }
-}
-
 #[derive(Default)]
 pub struct SlowLog {
-    pub totals: SlowTotals,
     pub newest_first: VecDeque<Entry>,
     next_id: i64,
     threshold: Nanos,
@@ -77,7 +61,6 @@ impl SlowLog {
             client_name: clip(&client.profile.lock().name),
         });
         self.next_id += 1;
-        self.totals.add(spent);
         self.newest_first.truncate(self.max_len);
     }
 }

@@ -44,6 +44,8 @@ pub struct State {
     /// Tells this run of the server from every other.
     pub run_id: String,
     pub started: Instant,
+    /// The bytes in use before any script or data was loaded.
+    pub startup_memory: usize,
     /// `dbfilename` as it was given. The setting in force says where snapshots really go.
     pub given_dbfilename: String,
     /// The CONFIG SETs that wait for the log to turn on, and are undone if it does not.
@@ -85,6 +87,7 @@ impl State {
             has_new_role: false,
             run_id: random_id(),
             started: clock.instant(),
+            startup_memory: memory::used(),
             pending_config: Vec::new(),
             given_dbfilename: config.dbfilename.clone(),
             shared,

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::gauges::Gauges;
 use crate::clients::{Conflicts, Traffic};
-use crate::clock::Nanos;
+use crate::clock::{NANOS_PER_MILLI, Nanos};
 use crate::config::Config;
 use crate::histogram::Histogram;
 
@@ -21,6 +21,28 @@ pub struct CommandStats {
     pub failed: u64,
     /// Filled while `latency-tracking` is on.
     pub times: Histogram,
+    pub slow: SlowCalls,
+}
+
+/// The calls that went into the slow log, whether or not they are still there.
+#[derive(Clone, Copy, Default)]
+pub struct SlowCalls {
+    pub count: u64,
+    pub total_millis: f64,
+    pub longest_millis: f64,
+}
+
+impl SlowCalls {
+    pub fn one(spent: Nanos) -> Self {
+        let millis = spent as f64 / NANOS_PER_MILLI as f64;
+        Self { count: 1, total_millis: millis, longest_millis: millis }
+    }
+
+    pub fn add(&mut self, other: Self) {
+        self.count += other.count;
+        self.total_millis += other.total_millis;
+        self.longest_millis = self.longest_millis.max(other.longest_millis);
+    }
 }
 
 impl CommandStats {

@@ -255,8 +255,9 @@ impl Unit<'_> {
             tracked_reads::note_command(self.state, self.session, self.origin, &command.spec, args);
         }
         let stats = &mut self.state.stats;
-        // A blocked command was counted when it came.
-        stats.commands[command.id].calls += u64::from(self.origin != Origin::Retry);
+        // A retry with no reply goes on waiting, and is counted when that ends.
+        stats.commands[command.id].calls +=
+            u64::from(self.origin != Origin::Retry || reply.size() > 0);
         if let Some(text) = reply.error_at(start) {
             stats.commands[command.id].failed += 1;
             stats.count_error(text);
@@ -289,6 +290,7 @@ impl Unit<'_> {
         }
         if observe::is_of_interest(self.state, spent) {
             let call = observe::Call {
+                id: command.id,
                 spec: &command.spec,
                 args,
                 client: &self.session.client,
@@ -304,7 +306,7 @@ impl Unit<'_> {
     fn call_handler(&mut self, command: &'static CommandEntry, args: Args<'_>, reply: &mut Reply) {
         let (savepoint, start) = (self.state.savepoint(), reply.mark());
         if let Err(error) = self.dispatch(&command.handler, command, args, reply) {
-            self.handle_error(command, args, error, (savepoint, start), reply);
+            self.handle_error(args, error, (savepoint, start), reply);
         }
         self.state.data.tx.remove_lazily_expired();
     }
@@ -341,7 +343,6 @@ impl Unit<'_> {
     #[cold]
     fn handle_error(
         &mut self,
-        command: &CommandEntry,
         args: Args<'_>,
         error: CommandError,
         (savepoint, start): (UnitSavepoint, Mark),
@@ -349,9 +350,7 @@ impl Unit<'_> {
     ) {
         reply.truncate(start);
         match (error, self.origin) {
-            (CommandError::WouldBlock(wait), Origin::Client) => {
-                self.wait_for_keys(command, args, *wait)
-            }
+            (CommandError::WouldBlock(wait), Origin::Client) => self.wait_for_keys(args, *wait),
             (CommandError::WouldBlock(wait), Origin::Transaction | Origin::Script(_)) => {
                 (wait.give_up)(reply)
             }
@@ -364,12 +363,11 @@ impl Unit<'_> {
         }
     }
 
-    fn wait_for_keys(&mut self, command: &CommandEntry, args: Args<'_>, wait: Wait) {
+    fn wait_for_keys(&mut self, args: Args<'_>, wait: Wait) {
         let tx = &mut self.state.data.tx;
         let db = tx.selected();
         let awaited = Awaited::Keys(KeyWait {
             db,
-            command: command.id,
             keys: args[wait.keys].iter().map(|key| tx.observed.acquire(db, key)).collect(),
             request: Arc::new(wait.retry_as.unwrap_or_else(|| PackedRequests::of(&args))),
             kind: wait.kind,

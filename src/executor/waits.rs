@@ -1,10 +1,17 @@
-//! The replies that end a client's wait, other than those of a retried command.
+//! The start of a client's wait, and the replies that end one, other than those of a retried command.
 
 use super::state::State;
-use crate::clients::{Awaited, ReplicaWait};
+use crate::clients::{Awaited, ReplicaWait, Waiter};
 use crate::commands::CommandError;
 use crate::durability::Event;
 use crate::resp::Reply;
+
+/// Puts a client in line, after the unit in which its command asked to wait.
+pub fn begin(state: &mut State, waiter: Waiter) {
+    // As in Redis, a blocking command counts as a call only once it is answered.
+    state.stats.commands[waiter.command].calls -= u64::from(waiter.awaited.is_blocking_command());
+    state.clients.waits.add(waiter);
+}
 
 /// Ends a blocking command or a WAIT with `error`, or as if it had timed out. False if the client
 /// is in neither.
@@ -16,6 +23,10 @@ pub fn interrupt(state: &mut State, client: u64, error: Option<&CommandError>) -
     else {
         return false;
     };
+    let counts = &mut state.stats.commands[waiter.command];
+    counts.calls += 1;
+    counts.failed += u64::from(error.is_some());
+    error.inspect(|error| state.stats.count_error(error.text()));
     waiter.answer(|awaited, reply| match (error, awaited) {
         (Some(error), _) => reply.error(error.text()),
         (None, Awaited::Replicas(wait)) => write_replica_count(state, wait, reply),

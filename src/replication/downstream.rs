@@ -152,6 +152,11 @@ impl Downstream {
         self.history.end()
     }
 
+    /// The memory that the stream takes.
+    pub fn stream_bytes(&self) -> usize {
+        self.history.memory_usage()
+    }
+
     /// Oldest first, up to the current one.
     pub fn followed_streams(&self) -> Vec<FollowedStream> {
         let History { former, id, offset, .. } = &self.history;
@@ -345,6 +350,7 @@ impl Downstream {
             let charged = if behind > backlog { behind as usize } else { 0 };
             let is_over = limit.is_passed(charged, &mut replica.over_soft_limit_since, &self.clock);
             if is_over {
+                replica.client.traffic.note_closed_for_output();
                 replica.close(&format!(
                     "it is {behind} bytes behind, past client-output-buffer-limit"
                 ));

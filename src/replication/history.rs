@@ -86,6 +86,10 @@ impl History {
         unused.last().map_or(&self.id, |(id, _)| id)
     }
 
+    pub fn memory_usage(&self) -> usize {
+        self.buffered.get()
+    }
+
     /// The offset before the oldest byte that is kept.
     pub fn start(&self) -> u64 {
         self.start

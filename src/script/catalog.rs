@@ -71,12 +71,6 @@ impl Catalog {
         self.scripts().map(|script| (&script.program, script.name.get())).chain(functions)
     }
 
-    /// The length of the source of all scripts and libraries.
-    pub fn source_bytes(&self) -> usize {
-        let libraries = self.libraries().map(|library| library.source.len());
-        self.scripts().map(|script| script.source.len()).chain(libraries).sum()
-    }
-
     pub fn reset_stats(&mut self) {
         self.programs().for_each(|(program, _)| program.stats.reset());
         self.scripts.evictions = 0;

@@ -34,7 +34,7 @@ pub enum Rest {
     /// Perhaps more whole requests.
     More,
     /// A protocol error.
-    Malformed(String),
+    Malformed { error: String, is_too_large: bool },
 }
 
 pub struct Batch<'a> {
@@ -70,11 +70,12 @@ impl<'a> Batch<'a> {
                     break Rest::Incomplete;
                 }
                 Ok(Parsed::Incomplete) => {
-                    break Rest::Malformed(
-                        "request is larger than client-query-buffer-limit".into(),
-                    );
+                    let error = "request is larger than client-query-buffer-limit".into();
+                    break Rest::Malformed { error, is_too_large: true };
                 }
-                Err(error) => break Rest::Malformed(error.to_string()),
+                Err(error) => {
+                    break Rest::Malformed { error: error.to_string(), is_too_large: false };
+                }
             }
             ends.push((args.len(), used));
             if ends.len() == limits.requests {

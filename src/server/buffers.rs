@@ -10,7 +10,7 @@ use bytes::{Buf, Bytes};
 use smallvec::SmallVec;
 
 use super::transport::{ReadBuffer, Transport};
-use crate::memory::BufferBytes;
+use crate::memory::ClientBufferBytes;
 use crate::resp::{Output, Reply};
 
 const READ_BYTES: usize = 64 * 1024;
@@ -22,7 +22,7 @@ const MAX_PARTS_IN_A_WRITE: usize = 64;
 #[derive(Default)]
 struct Buffer {
     bytes: Vec<u8>,
-    counted: BufferBytes,
+    counted: ClientBufferBytes,
 }
 
 impl Buffer {
@@ -118,7 +118,7 @@ impl ReadBuffer for Input {
 /// The replies of one batch, from the first until they are sent.
 pub struct Replies {
     pub output: Output,
-    counted: BufferBytes,
+    counted: ClientBufferBytes,
 }
 
 impl Replies {
@@ -143,7 +143,7 @@ impl Replies {
 #[derive(Default)]
 pub struct Backlog {
     /// A buffer is counted with the last chunk that lies in it. Shared strings are data, and are not.
-    chunks: VecDeque<(Bytes, BufferBytes)>,
+    chunks: VecDeque<(Bytes, ClientBufferBytes)>,
     len: usize,
 }
 
@@ -169,7 +169,7 @@ impl Backlog {
             output
                 .into_chunks()
                 .into_iter()
-                .for_each(|chunk| self.push(chunk, BufferBytes::default()));
+                .for_each(|chunk| self.push(chunk, ClientBufferBytes::default()));
             self.chunks.back_mut().expect("a shared string is not empty").1 = counted;
             let sent = transport.write_now(&self.first_parts())?;
             self.advance(sent);
@@ -184,7 +184,7 @@ impl Backlog {
             return Ok(());
         }
         if left > 0 {
-            let mut copy_counted = BufferBytes::default();
+            let mut copy_counted = ClientBufferBytes::default();
             copy_counted.set(left);
             self.push(Bytes::copy_from_slice(&bytes[sent..]), copy_counted);
         }
@@ -203,7 +203,7 @@ impl Backlog {
         Poll::Ready(Ok(()))
     }
 
-    fn push(&mut self, chunk: Bytes, counted: BufferBytes) {
+    fn push(&mut self, chunk: Bytes, counted: ClientBufferBytes) {
         self.len += chunk.len();
         self.chunks.push_back((chunk, counted));
     }

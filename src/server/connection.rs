@@ -4,7 +4,6 @@ use std::future::poll_fn;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Context, Poll};
 
 use super::backpressure::Allowance;
@@ -135,7 +134,10 @@ impl Connection {
                 }),
         };
         self.has_requests = match &batch.rest {
-            Rest::Malformed(error) if done == batch.len() && session.is_ready() => {
+            Rest::Malformed { error, is_too_large }
+                if done == batch.len() && session.is_ready() =>
+            {
+                is_too_large.then(|| hub.shared.clients.traffic.note_closed_for_input());
                 reply.error(format!("ERR Protocol error: {error}"));
                 session.is_closing = true;
                 false
@@ -240,7 +242,7 @@ impl Connection {
         let limit = self.hub.shared.config.read().client_query_buffer_limit;
         let Some(raised) = self.allowance().raised(limit) else {
             tracing::warn!(client, "Closing a client that does not read its replies");
-            self.hub.shared.clients.traffic.closed_for_output.fetch_add(1, Relaxed);
+            self.hub.shared.clients.traffic.note_closed_for_output();
             return Err(io::ErrorKind::TimedOut.into());
         };
         self.allowance = raised;

@@ -8,7 +8,7 @@ use rustix::net::{RecvFlags, recv};
 use rustls::Connection;
 use socket2::Socket;
 
-use crate::memory::BufferBytes;
+use crate::memory::ClientBufferBytes;
 
 const READ_BYTES: usize = 64 * 1024;
 /// The most that one write encrypts, and so the most that waits here for a full socket.
@@ -25,13 +25,13 @@ pub struct TlsSession {
     connection: Connection,
     /// How many of the caller's bytes are in records that the socket has not taken whole.
     unsent: usize,
-    counted: BufferBytes,
+    counted: ClientBufferBytes,
 }
 
 impl TlsSession {
     pub fn new(mut connection: Connection) -> Self {
         connection.set_buffer_limit(Some(WRITE_BYTES));
-        let mut counted = BufferBytes::default();
+        let mut counted = ClientBufferBytes::default();
         counted.set(IDLE_BUFFER_BYTES);
         Self { connection, unsent: 0, counted }
     }

@@ -58,6 +58,11 @@ impl Db {
         self.expiring_hashes
     }
 
+    /// The size of the table, without its entries.
+    pub fn table_bytes(&self) -> usize {
+        self.entries.memory_usage()
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Entry> {
         // Each entry is an allocation of its own, so they are fetched some way ahead.
         let mut ahead = self.entries.iter().skip(16);

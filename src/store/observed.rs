@@ -25,6 +25,8 @@ struct Slot {
     key: Box<[u8]>,
     hash: u64,
     references: usize,
+    /// How many of the references are WATCHes.
+    watchers: usize,
     version: u64,
 }
 
@@ -33,6 +35,7 @@ pub struct Observed {
     index: HashTable<u32>,
     slots: Vec<Slot>,
     free: Vec<u32>,
+    watched_count: usize,
 }
 
 impl Observed {
@@ -46,8 +49,14 @@ impl Observed {
             self.slots.push(Slot::default());
             self.slots.len() as u32 - 1
         });
-        self.slots[at as usize] =
-            Slot { db, key: key.bytes.into(), hash: key.hash, references: 1, version: 0 };
+        self.slots[at as usize] = Slot {
+            db,
+            key: key.bytes.into(),
+            hash: key.hash,
+            references: 1,
+            watchers: 0,
+            version: 0,
+        };
         self.index.insert_unique(key.hash, at, |&at| self.slots[at as usize].hash);
         ObservedKey(at)
     }
@@ -70,6 +79,27 @@ impl Observed {
         if self.index.is_empty() && self.slots.len() > KEPT_SLOTS {
             *self = Self::default();
         }
+    }
+
+    /// Counts a reference as a WATCH's. Give it back with [`Self::release_watch`].
+    #[inline]
+    pub fn note_watch(&mut self, observed: ObservedKey) {
+        let watchers = &mut self.slots[observed.0 as usize].watchers;
+        self.watched_count += usize::from(*watchers == 0);
+        *watchers += 1;
+    }
+
+    #[inline]
+    pub fn release_watch(&mut self, observed: ObservedKey) {
+        let watchers = &mut self.slots[observed.0 as usize].watchers;
+        *watchers -= 1;
+        self.watched_count -= usize::from(*watchers == 0);
+        self.release(observed);
+    }
+
+    /// How many keys at least one client watches.
+    pub fn watched_count(&self) -> usize {
+        self.watched_count
     }
 
     pub fn find(&self, db: usize, key: &[u8]) -> Option<ObservedKey> {

@@ -7,6 +7,7 @@ mod tool;
 
 mod clients;
 mod command_table;
+mod counts;
 mod differential;
 mod etcd;
 mod failover;
@@ -17,6 +18,7 @@ mod geo;
 mod group;
 mod hyperloglog;
 mod listeners;
+mod monitoring;
 mod numbers;
 mod orders;
 mod peer;

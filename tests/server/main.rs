@@ -8,6 +8,7 @@ mod support;
 mod check_config;
 mod configuration;
 mod connections;
+mod figures;
 mod heavy_use;
 mod latency;
 mod logging;

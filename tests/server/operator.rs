@@ -170,7 +170,7 @@ fn info_counts_what_happened_until_resetstat() {
             "keyspace_misses:1\r",
             "tx_commits:1\r\ntx_watch_aborts:1\r\ntx_queue_aborts:1\r\ntx_rollbacks:1\r",
             "cmdstat_get:calls=2,",
-            "rejected_calls=1,failed_calls=0\r",
+            "rejected_calls=1,failed_calls=0",
             "errorstat_EXECABORT:count=2\r",
             "db0:keys=2,expires=1,avg_ttl=",
             "rdb_changes_since_last_save:2\r",

@@ -111,6 +111,7 @@ impl Durability {
             folder.unlock();
         }
         report::log_recovery(config, recovered, data.key_count(), folder.snapshot_name());
+        self.schedule.loaded_keys = data.key_count();
         self.watermark.start_after(recovered.last_commit);
         self.history = Some(History::attach(&mut folder, config, &self.clock));
         let resumes = config.appendonly && !recovered.needs_snapshot;

@@ -109,6 +109,10 @@ impl Durability {
         self.log.note_snapshot_cancelled();
     }
 
+    pub fn log_buffer_bytes(&self) -> usize {
+        self.log.current.as_ref().map_or(0, Log::buffer_bytes)
+    }
+
     pub fn info(&self, data: &Dataset, info: &mut Info) {
         report::info(&self.log, &self.schedule, data.committed_changes(), info);
         self.history.iter().for_each(|history| history.info(info));

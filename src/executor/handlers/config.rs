@@ -159,7 +159,6 @@ pub fn finish_turning_log_on(state: &mut State, attempt: u64, outcome: Result<()
 fn resetstat(unit: &mut Unit<'_>, _: Args<'_>, reply: &mut Reply) -> CommandResult {
     unit.state.stats = Stats::new(unit.table.id_count());
     unit.state.clients.turns.lapses = 0;
-    unit.state.slowlog.totals = Default::default();
     unit.state.replication.downstream.syncs = Default::default();
     unit.state.data.catalog.reset_stats();
     unit.state.shared.clients.traffic.reset();

@@ -10,6 +10,7 @@ mod failover;
 pub mod functions;
 pub mod info;
 mod latency;
+mod memory;
 mod payloads;
 mod pubsub;
 mod replication;
@@ -44,6 +45,7 @@ pub const FAMILIES: &[(&str, &[Row])] = &[
     ("server", failover::COMMANDS),
     ("server", info::COMMANDS),
     ("server", latency::COMMANDS),
+    ("server", memory::COMMANDS),
     ("server", replication::COMMANDS),
     ("server", server::COMMANDS),
     ("server", slowlog::COMMANDS),

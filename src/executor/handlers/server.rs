@@ -1,20 +1,14 @@
-//! MEMORY, SHUTDOWN, MONITOR, and the little there is to say about modules.
+//! SHUTDOWN, MONITOR, and the little there is to say about modules.
 
 use crate::clients::{Awaited, Session};
-use crate::commands::{Access::*, Args, CommandError, CommandResult, Keys, flags::*};
+use crate::commands::{Args, CommandError, CommandResult, flags::*};
 use crate::executor::shared::Shared;
 use crate::executor::shutdown::Shutdown;
 use crate::executor::unit::{Handler, Row, Unit};
-use crate::memory;
 use crate::resp::Reply;
-use crate::store::Tx;
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Row] = &[
-    Row::new("memory|usage", Handler::Data(memory_usage)).arity(-3).keys(Keys::SECOND, &[Inspect]).flags(&[READONLY])
-        .doc("key [SAMPLES count]", "Estimates the bytes that a key and its value take."),
-    Row::new("memory|purge", Handler::Data(|_, _, reply| { memory::release_unused(); reply.ok(); Ok(()) })).arity(2)
-        .doc("", "Gives freed memory back to the system."),
     Row::new("shutdown", Handler::Unlocked(shutdown)).flags(&[ADMIN, NO_SCRIPT, LOADING, STALE, NO_MULTI, ALLOW_BUSY, SHOWS_NO_DATA])
         .doc("[NOSAVE|SAVE] [NOW] [FORCE] [ABORT]", "Stops the server."),
     Row::new("monitor", Handler::Server(monitor)).arity(1).flags(&[ADMIN, NO_SCRIPT, LOADING, STALE, NO_MULTI])
@@ -22,20 +16,6 @@ pub const COMMANDS: &[Row] = &[
     Row::new("module|list", Handler::Data(|_, _, reply| { reply.array(0); Ok(()) })).arity(2).flags(&[ADMIN, NO_SCRIPT])
         .doc("", "Lists the modules. There are none."),
 ];
-
-fn memory_usage(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    let mut options = args.options(3);
-    while let Some(word) = options.keyword() {
-        if &word[..] != b"SAMPLES" || options.int()? < 0 {
-            return Err(CommandError::SYNTAX);
-        }
-    }
-    match tx.peek(args[2]) {
-        Some(entry) => reply.count(entry.memory_usage()),
-        None => reply.null(),
-    }
-    Ok(())
-}
 
 fn shutdown(
     shared: &Shared,

@@ -9,6 +9,8 @@ use crate::info::Info;
 #[derive(Clone, Copy)]
 enum Read {
     Number,
+    /// A number that may be negative.
+    Signed,
     /// Microseconds, to be given as seconds.
     Micros,
     /// 1 if the text is this, and else 0.
@@ -22,6 +24,7 @@ impl Read {
     fn value(self, text: &str) -> Option<f64> {
         match self {
             Number => text.parse().ok().filter(|&number| number >= 0.0),
+            Signed => text.parse().ok(),
             Micros => Some(Number.value(text)? / 1e6),
             Is(wanted) => Some((text == wanted).into()),
         }
@@ -34,7 +37,7 @@ type Row = (&'static str, &'static str, Read, &'static str);
 #[rustfmt::skip]
 const FIELDS: &[Row] = &[
     ("uptime_seconds", "uptime_in_seconds", Number, "Time since the start."),
-    ("tls_cert_expires_in_seconds", "tls_cert_expires_in_seconds", Number, "Time until the server's certificate expires."),
+    ("tls_cert_expires_in_seconds", "tls_cert_expires_in_seconds", Signed, "Time until the server's certificate expires."),
     ("cpu_user_seconds_total", "used_cpu_user", Number, "Processor time outside the kernel."),
     ("cpu_system_seconds_total", "used_cpu_sys", Number, "Processor time in the kernel."),
 

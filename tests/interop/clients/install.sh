@@ -35,12 +35,28 @@ install_python() {
   bin/pip install --quiet --disable-pip-version-check --requirement "$here/python/requirements.txt"
 }
 
-# Unpacks the packages, and whatever they need that the machine lacks. The release fixes versions.
-install_debian() {
-  local apt=(apt-get -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/cache"
+# Sets `apt` to a command with package lists of its own, in the current folder.
+prepare_apt() {
+  apt=(apt-get -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD/cache"
     -o "Dir::Cache::Archives=$PWD/cache/archives" -o Debug::NoLocking=1)
   mkdir -p lists/partial cache/archives/partial
   "${apt[@]}" update
+}
+
+# Takes only promtool and redis_exporter, which need nothing else.
+install_prometheus() {
+  prepare_apt
+  (cd cache/archives && xargs "${apt[@]}" download < "$here/prometheus.txt")
+  for package in cache/archives/*.deb; do
+    dpkg-deb --extract "$package" cache/unpacked
+  done
+  mv cache/unpacked/usr/bin/{promtool,prometheus-redis-exporter} .
+  rm -rf lists cache
+}
+
+# Unpacks the packages, and whatever they need that the machine lacks. The release fixes versions.
+install_debian() {
+  prepare_apt
   xargs "${apt[@]}" install --download-only --reinstall --no-install-recommends < "$here/debian.txt"
   # Debian 13 has a later Sidekiq. It and its gems are plain Ruby, so they run on Debian 12 too.
   local mirror
@@ -64,6 +80,7 @@ install_debian() {
 once node "$here"/node/package{,-lock}.json
 once python "$here/python/requirements.txt"
 once debian "$here"/{debian.txt,ruby/unpacked.sh}
+once prometheus "$here/prometheus.txt"
 
 # Node.js looks for packages only in the folders above a module.
 rm -f "$root"/node/*.js

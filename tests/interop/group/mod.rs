@@ -4,6 +4,7 @@ mod clients;
 mod cluster;
 mod faults;
 mod history;
+mod monitoring;
 mod network;
 mod operating;
 mod promises;

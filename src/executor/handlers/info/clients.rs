@@ -17,8 +17,14 @@ pub fn clients(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     info.field("client_recent_max_input_buffer", input);
     info.field("client_recent_max_output_buffer", output);
     let blocked = state.clients.waits.all().filter(|waiter| waiter.awaited.is_blocking_command());
-    info.field("blocked_clients", blocked.count());
+    let blocked = Vec::from_iter(blocked);
+    info.field("blocked_clients", blocked.len());
+    info.field("clients_in_timeout_table", blocked.iter().filter(|it| it.has_deadline).count());
     info.field("tracking_clients", state.clients.tracking.client_count());
     info.field("pubsub_clients", subscribed);
     info.field("watching_clients", watching);
+    info.field("total_watched_keys", state.data.tx.observed.watched_count());
+    let (blocking_keys, even_if_deleted) = state.clients.waits.key_counts();
+    info.field("total_blocking_keys", blocking_keys);
+    info.field("total_blocking_keys_on_nokey", even_if_deleted);
 }

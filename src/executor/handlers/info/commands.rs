@@ -1,5 +1,6 @@
 //! INFO about each command and each kind of error.
 
+use crate::executor::stats::SlowCalls;
 use crate::executor::unit::Unit;
 use crate::info::Info;
 
@@ -8,10 +9,16 @@ pub fn commandstats(Unit { state, table, .. }: &Unit<'_>, info: &mut Info) {
         let counts = &state.stats.commands[command.id];
         if counts.calls + counts.rejected > 0 {
             let each = counts.nanos as f64 / 1000.0 / counts.calls.max(1) as f64;
+            let slow = match counts.slow {
+                SlowCalls { count: 0, .. } => String::new(),
+                SlowCalls { count, total_millis: sum, longest_millis: max } => format!(
+                    ",slowlog_count={count},slowlog_time_ms_sum={sum:.2},slowlog_time_ms_max={max:.2}"
+                ),
+            };
             info.field(
                 format_args!("cmdstat_{}", command.spec.name),
                 format_args!(
-                    "calls={},usec={},usec_per_call={each:.2},rejected_calls={},failed_calls={}",
+                    "calls={},usec={},usec_per_call={each:.2},rejected_calls={},failed_calls={}{slow}",
                     counts.calls,
                     counts.nanos / 1000,
                     counts.rejected,

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::clients::SubscriptionKind::{Channel, Pattern, Shard};
 use crate::clock::NANOS_PER_MILLI;
 use crate::executor::state::State;
+use crate::executor::stats::SlowCalls;
 use crate::executor::unit::Unit;
 use crate::info::Info;
 
@@ -35,10 +36,11 @@ pub fn stats(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     info.field("sync_partial_err", state.replication.downstream.syncs.refused_partial);
     state.clients.tracking.counts().into_iter().for_each(|(name, count)| info.field(name, count));
     info.field("total_error_replies", state.stats.error_replies);
-    let slow = state.slowlog.totals;
+    let mut slow = SlowCalls::default();
+    state.stats.commands.iter().for_each(|command| slow.add(command.slow));
     info.field("slowlog_commands_count", slow.count);
-    info.decimal("slowlog_commands_time_ms_max", slow.longest as f64 / 1e6);
-    info.decimal("slowlog_commands_time_ms_sum", slow.total as f64 / 1e6);
+    info.decimal("slowlog_commands_time_ms_max", slow.longest_millis);
+    info.decimal("slowlog_commands_time_ms_sum", slow.total_millis);
     let denied = state.shared.clients.users.log.lock().counts;
     for (reason, count) in ["auth", "cmd", "key", "channel", "tls_cert"].into_iter().zip(denied) {
         info.field(format_args!("acl_access_denied_{reason}"), count);
@@ -57,6 +59,11 @@ fn network(state: &State, info: &mut Info) {
     }
     info.field("total_reads_processed", traffic.reads.load(Relaxed));
     info.field("total_writes_processed", traffic.writes.load(Relaxed));
+    info.field("client_query_buffer_limit_disconnections", traffic.closed_for_input.load(Relaxed));
+    info.field(
+        "client_output_buffer_limit_disconnections",
+        traffic.closed_for_output.load(Relaxed),
+    );
 }
 
 pub fn transactions(Unit { state, .. }: &Unit<'_>, info: &mut Info) {

@@ -1,5 +1,7 @@
 //! INFO about the process, and its place among other servers.
 
+use crate::config::Config;
+use crate::executor::gauges::SAMPLE_PERIOD;
 use crate::executor::process;
 use crate::executor::unit::Unit;
 use crate::info::Info;
@@ -12,7 +14,9 @@ pub fn server(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     info.field("redis_mode", "standalone");
     info.field("os", format_args!("{} {}", std::env::consts::OS, std::env::consts::ARCH));
     info.field("arch_bits", usize::BITS);
+    info.field("multiplexing_api", if cfg!(target_os = "linux") { "epoll" } else { "kqueue" });
     info.field("process_id", std::process::id());
+    info.field("process_supervised", if state.config.is_supervised() { "systemd" } else { "no" });
     info.field("run_id", &state.run_id);
     info.field("tcp_port", state.config.tcp_port());
     if let Some(end) = state.shared.tls.contexts().expires_at {
@@ -22,9 +26,25 @@ pub fn server(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     info.field("server_time_usec", state.timer.unit_start() / 1000);
     info.field("uptime_in_seconds", uptime);
     info.field("uptime_in_days", uptime / 86400);
+    info.field("hz", 1000 / SAMPLE_PERIOD.as_millis());
     info.field("executable", std::env::current_exe().unwrap_or_default().display());
     info.field("config_file", state.config.file.clone().unwrap_or_default().display());
     info.field("io_threads_active", u8::from(state.config.io_threads > 1));
+    listeners(&state.config, info);
+}
+
+/// Each kind of listener has the number that Redis gives it.
+fn listeners(config: &Config, info: &mut Info) {
+    let addresses: String = config.bind.iter().map(|address| format!(",bind={address}")).collect();
+    if config.port != 0 {
+        info.field("listener0", format_args!("name=tcp{addresses},port={}", config.port));
+    }
+    if let Some(path) = &config.unixsocket {
+        info.field("listener1", format_args!("name=unix,bind={}", path.display()));
+    }
+    if config.tls.port != 0 {
+        info.field("listener2", format_args!("name=tls{addresses},port={}", config.tls.port));
+    }
 }
 
 pub fn cpu(_: &Unit<'_>, info: &mut Info) {
