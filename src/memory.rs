@@ -24,6 +24,7 @@ static TOTAL: AtomicIsize = AtomicIsize::new(0);
 /// The most that was in use since [`has_shrunk`] last looked, and since it last said yes.
 static RECENT_PEAK: AtomicIsize = AtomicIsize::new(0);
 static EARLIER_PEAK: AtomicIsize = AtomicIsize::new(0);
+static HUGE_PAGES_AT: AtomicIsize = AtomicIsize::new(HUGE_PAGES_FROM);
 static HUGE_PAGES_WAIT: AtomicBool = AtomicBool::new(false);
 static HUGE_PAGES_BEGUN: AtomicBool = AtomicBool::new(false);
 static HUGE_PAGES_PAUSED: AtomicBool = AtomicBool::new(false);
@@ -145,8 +146,12 @@ pub fn release_unused() {
 /// allocator would do it in whichever thread allocates next, and that may be serving clients.
 pub fn release_only_when_asked() {
     const A_YEAR_IN_MS: std::ffi::c_long = 365 * 24 * 3_600_000;
-    // SAFETY: the option is a number, which the allocator reads each time that it frees a page.
-    unsafe { libmimalloc_sys::mi_option_set(libmimalloc_sys::mi_option_purge_delay, A_YEAR_IN_MS) }
+    // SAFETY: the options are numbers, which the allocator reads each time that it frees a page.
+    unsafe {
+        libmimalloc_sys::mi_option_set(libmimalloc_sys::mi_option_purge_delay, A_YEAR_IN_MS);
+        // In KiB. By default only whole huge pages go back, and scattered deletions empty none.
+        libmimalloc_sys::mi_option_set(libmimalloc_sys::mi_option_arena_purge_min_size, 64);
+    }
 }
 
 /// Takes back the blocks that this thread allocated and others have freed. Until it does, their
@@ -178,6 +183,15 @@ pub fn put_off_huge_pages() {
     allow_huge_pages(false);
 }
 
+/// The same after data has been compacted, until it has grown by a quarter. The kernel would
+/// otherwise make huge pages by filling the gaps that were just released.
+pub fn put_off_huge_pages_again() {
+    if HUGE_PAGES_BEGUN.swap(false, Relaxed) || HUGE_PAGES_WAIT.load(Relaxed) {
+        HUGE_PAGES_AT.store(HUGE_PAGES_FROM.max(in_data() as isize / 4 * 5), Relaxed);
+        put_off_huge_pages();
+    }
+}
+
 /// While paused, fresh memory comes in small pages. The first touch of a huge one can hold a
 /// thread for 4 ms in a virtual machine, which is longer than a snapshot may make a client wait.
 pub fn pause_huge_pages(is_paused: bool) {
@@ -204,14 +218,17 @@ fn report(balance: isize) {
     if total > RECENT_PEAK.load(Relaxed) {
         RECENT_PEAK.store(total, Relaxed);
     }
-    if total - in_buffers() as isize > HUGE_PAGES_FROM && HUGE_PAGES_WAIT.swap(false, Relaxed) {
+    if total - in_buffers() as isize > HUGE_PAGES_AT.load(Relaxed)
+        && HUGE_PAGES_WAIT.swap(false, Relaxed)
+    {
         HUGE_PAGES_BEGUN.store(true, Relaxed);
         allow_huge_pages(!HUGE_PAGES_PAUSED.load(Relaxed));
     }
 }
 
+/// Counts bytes that were allocated or freed. The slab calls it too, for blocks of its own.
 #[inline]
-fn count(change: isize) {
+pub(crate) fn count(change: isize) {
     let balance = BALANCE.get() + change;
     BALANCE.set(balance);
     if balance.abs_diff(REPORTED.get()) >= STEP.get() {

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+use super::memory_limit::Share;
 use super::tracking::TrackingOptions;
 use super::traffic::Traffic;
 use super::users::{User, Users};
@@ -43,6 +44,7 @@ pub struct Client {
     user: Mutex<Arc<User>>,
     /// Of all clients together.
     pub traffic: Arc<Traffic>,
+    pub(super) memory: Share,
     mailbox: Mutex<Mailbox>,
     has_mail: AtomicBool,
     watermark: Arc<Watermark>,
@@ -142,6 +144,7 @@ impl Client {
             user: Mutex::new(users.default_user().clone()),
             users,
             traffic,
+            memory: Share::default(),
             mailbox: Mutex::default(),
             has_mail: false.into(),
             watermark,
@@ -205,6 +208,11 @@ impl Client {
     /// Makes the connection close without running anything more.
     pub fn close(&self) {
         self.post(|mailbox| mailbox.mail.closes = true);
+    }
+
+    /// Makes the connection go round its loop once.
+    pub(super) fn wake(&self) {
+        self.post(|_| {});
     }
 
     /// Whether the connection has been told to close, or its client has hung up.

@@ -7,6 +7,7 @@ mod client;
 mod conflicts;
 mod description;
 mod handshake;
+mod memory_limit;
 mod monitors;
 mod notifications;
 mod outbox;

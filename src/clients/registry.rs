@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use parking_lot::{Mutex, MutexGuard};
 
 use super::client::{Client, Endpoints, Role};
+use super::memory_limit::ClientMemory;
 use super::traffic::Traffic;
 use super::users::Users;
 use crate::clock::Clock;
@@ -15,6 +16,7 @@ use crate::store::Millis;
 
 pub struct Registry {
     pub traffic: Arc<Traffic>,
+    pub memory: ClientMemory,
     pub users: Arc<Users>,
     by_id: Mutex<BTreeMap<u64, Arc<Client>>>,
     last_id: AtomicU64,
@@ -24,8 +26,8 @@ pub struct Registry {
 
 impl Registry {
     pub fn new(users: Arc<Users>, watermark: Arc<Watermark>, clock: Clock) -> Self {
-        let (traffic, by_id, last_id) = Default::default();
-        Self { traffic, users, by_id, last_id, watermark, clock }
+        let (traffic, memory, by_id, last_id) = Default::default();
+        Self { traffic, memory, users, by_id, last_id, watermark, clock }
     }
 
     /// Lists a new client, unless `most` are connected already.
@@ -56,7 +58,34 @@ impl Registry {
     }
 
     pub fn remove(&self, id: u64) {
-        self.by_id.lock().remove(&id);
+        self.by_id.lock().remove(&id).inspect(|client| self.memory.end(&client.memory));
+    }
+
+    /// Sets `maxmemory-clients`. Each connection then says what it holds.
+    pub fn limit_memory(&self, limit: Option<usize>) {
+        if self.memory.set_limit(limit) && limit.is_some() {
+            self.by_id().values().for_each(|client| client.wake());
+        }
+    }
+
+    /// Notes what a client holds, and closes the largest clients while all together hold too much.
+    #[inline(never)]
+    pub fn note_memory(&self, client: &Client, bytes: usize) {
+        let is_exempt = client.profile.lock().no_evict;
+        self.memory.set(&client.memory, if is_exempt { 0 } else { bytes });
+        if !self.memory.is_over_limit() {
+            return;
+        }
+        let clients = self.by_id();
+        let ordinary = clients.values().filter(|client| client.profile.lock().role == Role::Client);
+        for (client, bytes) in self.memory.evict(ordinary.map(|client| (client, &client.memory))) {
+            tracing::warn!(
+                client = client.id,
+                bytes,
+                "Closing a client, since all together passed maxmemory-clients"
+            );
+            client.close();
+        }
     }
 
     pub fn by_id(&self) -> MutexGuard<'_, BTreeMap<u64, Arc<Client>>> {

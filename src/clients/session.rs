@@ -45,6 +45,8 @@ pub struct Session {
     pub has_sent_caching: bool,
     pub reply_mode: ReplyMode,
     pub last_command: &'static str,
+    /// CLIENT NO-TOUCH. The profile has a copy, for other threads.
+    pub no_touch: bool,
     /// It has asked for the debugger, and may take its next script for a dry run.
     pub expects_debugger: bool,
     /// The commits that the output since the last flush could reveal.
@@ -90,6 +92,7 @@ impl Session {
             has_sent_caching: false,
             reply_mode: ReplyMode::default(),
             last_command: "NULL",
+            no_touch: false,
             expects_debugger: false,
             reveals: LogRange::default(),
             is_ahead_of_disk: false,
@@ -153,6 +156,13 @@ impl Session {
         }
         self.is_closing |= mail.closes;
         !mail.closes
+    }
+
+    /// About how much memory its transaction, watches and subscriptions take.
+    pub fn held_bytes(&self) -> usize {
+        const BYTES_FOR_A_NAME: usize = 128;
+        let names = self.watches.len() + self.subscriptions.counts().iter().sum::<usize>();
+        self.transaction.queued_bytes() + names * BYTES_FOR_A_NAME
     }
 
     pub fn wants_replies(&self) -> bool {
@@ -251,6 +261,7 @@ impl Session {
         self.act_as(saved.user);
         reply.set_protocol(saved.protocol);
         let old_tracking = saved.profile.tracking.clone();
+        self.no_touch = saved.profile.no_touch;
         *self.client.profile.lock() = saved.profile;
         if self.tracking != old_tracking {
             self.set_tracking(old_tracking, tracking);

@@ -50,6 +50,10 @@ impl Transaction {
         self.is_open().then_some(self.commands.len())
     }
 
+    pub fn queued_bytes(&self) -> usize {
+        self.requests.size() + size_of_val(&self.commands[..])
+    }
+
     /// The flags that at least one queued command has.
     #[inline]
     pub fn any_has(&self) -> Flags {
@@ -89,7 +93,7 @@ impl Transaction {
         self.commands.push(id);
         self.requests.push(&args);
         if self.requests.size() > REUSED_BYTES {
-            if self.requests.size() + size_of_val(&self.commands[..]) > limit {
+            if self.queued_bytes() > limit {
                 return Err(CommandError::Fixed(
                     "ERR transaction is larger than client-query-buffer-limit",
                 ));

@@ -165,7 +165,7 @@ fn expire(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, form: TimeForm) -> Com
 }
 
 fn report(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, form: TimeForm) -> CommandResult {
-    reply.int(match tx.entry(args[1]).map(Entry::expiry) {
+    reply.int(match tx.inspect(args[1]).map(Entry::expiry) {
         None => -2,
         Some(None) => -1,
         Some(Some(time)) => {

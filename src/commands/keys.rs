@@ -3,7 +3,7 @@
 use super::scan::{self, Scan};
 use super::{Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Keys, flags::*};
 use crate::resp::{Reply, glob};
-use crate::store::{Effects, Entry, EventClass, Tx, Value};
+use crate::store::{Effects, Entry, EventClass, Tx, Usage, Value};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
@@ -13,18 +13,18 @@ pub const COMMANDS: &[DataCommand] = &[
         .doc("key...", "The same as DEL, which also frees large values in the background."),
     DataCommand::new("exists", exists).arity(-2).keys(Keys::ALL, &[Inspect]).flags(&[READONLY, FAST]).acl(Acl::KEYSPACE)
         .doc("key...", "Counts the keys that exist."),
-    DataCommand::new("touch", exists).arity(-2).keys(Keys::ALL, &[Inspect]).flags(&[READONLY, FAST]).acl(Acl::KEYSPACE)
-        .doc("key...", "The same as EXISTS, since nothing is evicted."),
+    DataCommand::new("touch", touch).arity(-2).keys(Keys::ALL, &[Inspect]).flags(&[READONLY, FAST]).acl(Acl::KEYSPACE)
+        .doc("key...", "Marks keys as just used, and counts those that exist."),
     DataCommand::new("type", type_of).arity(2).key(Inspect).flags(&[READONLY, FAST]).acl(Acl::KEYSPACE)
         .doc("key", "Names the type of a key's value."),
     DataCommand::new("object|encoding", encoding).arity(3).keys(Keys::SECOND, &[Inspect]).flags(&[READONLY]).acl(Acl::KEYSPACE)
         .doc("key", "Names the form in which a value is stored."),
     DataCommand::new("object|refcount", refcount).arity(3).keys(Keys::SECOND, &[Inspect]).flags(&[READONLY]).acl(Acl::KEYSPACE)
         .doc("key", "Gives 1 for a key that exists, since values are never shared."),
-    DataCommand::new("object|idletime", |tx, args, reply| untracked(tx, args, reply, NO_IDLE_TIME)).arity(3).keys(Keys::SECOND, &[Inspect]).flags(&[READONLY]).acl(Acl::KEYSPACE)
-        .doc("key", "Gives an error, since the time of a key's last use is not kept."),
-    DataCommand::new("object|freq", |tx, args, reply| untracked(tx, args, reply, NO_FREQUENCY)).arity(3).keys(Keys::SECOND, &[Inspect]).flags(&[READONLY]).acl(Acl::KEYSPACE)
-        .doc("key", "Gives an error, since a key's uses are not counted."),
+    DataCommand::new("object|idletime", idle_time).arity(3).keys(Keys::SECOND, &[Inspect]).flags(&[READONLY]).acl(Acl::KEYSPACE)
+        .doc("key", "Gives the seconds since a key was last used, unless the policy is LFU."),
+    DataCommand::new("object|freq", frequency).arity(3).keys(Keys::SECOND, &[Inspect]).flags(&[READONLY]).acl(Acl::KEYSPACE)
+        .doc("key", "Gives a key's frequency of use, from 0 to 255, if the policy is LFU."),
     DataCommand::new("rename", rename).arity(3).keys(Keys::FIRST_TWO, &[Take, Overwrite]).flags(&[WRITE]).acl(Acl::KEYSPACE)
         .doc("key newkey", "Renames a key, replacing any of the new name."),
     DataCommand::new("renamenx", renamenx).arity(3).keys(Keys::FIRST_TWO, &[Take, Create]).flags(&[WRITE, FAST]).acl(Acl::KEYSPACE)
@@ -51,12 +51,6 @@ pub const COMMANDS: &[DataCommand] = &[
 
 const SAME_OBJECT: CommandError =
     CommandError::Fixed("ERR source and destination objects are the same");
-
-const NO_IDLE_TIME: CommandError =
-    CommandError::Fixed("ERR idle time is not tracked, since tidelock never evicts keys");
-const NO_FREQUENCY: CommandError = CommandError::Fixed(
-    "ERR An LFU maxmemory policy is not selected, access frequency not tracked.",
-);
 
 /// Stores a value that `command` computed from `sources`, or deletes `key` if there is none.
 /// The command is its own effect, so every server must have it and get the same result.
@@ -105,34 +99,56 @@ fn del(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 }
 
 fn exists(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    reply.count(args[1..].iter().filter_map(|key| tx.entry(key)).count());
+    reply.count(args[1..].iter().filter_map(|key| tx.inspect(key)).count());
     Ok(())
 }
 
 fn type_of(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    reply.status(tx.entry(args[1]).map_or("none", |entry| entry.value().kind().name()));
+    reply.status(tx.inspect(args[1]).map_or("none", |entry| entry.value().kind().name()));
     Ok(())
 }
 
 fn encoding(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    reply.bulk_or_null(tx.entry(args[2]).map(|entry| entry.value().encoding()));
+    reply.bulk_or_null(tx.inspect(args[2]).map(|entry| entry.value().encoding()));
     Ok(())
 }
 
 fn refcount(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    match tx.entry(args[2]) {
+    match tx.inspect(args[2]) {
         Some(_) => reply.int(1),
         None => reply.null(),
     }
     Ok(())
 }
 
-fn untracked(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, why: CommandError) -> CommandResult {
-    if tx.entry(args[2]).is_some() {
-        return Err(why);
-    }
-    reply.null();
+fn touch(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    reply.count(args[1..].iter().filter(|key| tx.touch(key)).count());
     Ok(())
+}
+
+fn idle_time(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    match tx.inspect(args[2]).map(|entry| tx.usage_of(entry)) {
+        Some(Usage::IdleSeconds(seconds)) => reply.int(seconds as i64),
+        Some(_) => return Err(untracked("is selected, idle time")),
+        None => reply.null(),
+    }
+    Ok(())
+}
+
+fn frequency(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    match tx.inspect(args[2]).map(|entry| tx.usage_of(entry)) {
+        Some(Usage::Frequency(frequency)) => reply.int(frequency.into()),
+        Some(_) => return Err(untracked("is not selected, access frequency")),
+        None => reply.null(),
+    }
+    Ok(())
+}
+
+fn untracked(what: &str) -> CommandError {
+    CommandError::new(format!(
+        "ERR An LFU maxmemory policy {what} not tracked. Please note that when switching between \
+         policies at runtime LRU and LFU data will take some time to adjust."
+    ))
 }
 
 fn rename(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
@@ -170,6 +186,7 @@ fn copy(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         let (value, kind) = (source.value().to_value(), source.value().kind());
         let old = tx.put(db, args[2], value, source.expiry(), |_, effects| effects.command(&args));
         tx.notify_arrival(db, "copy_to", args[2], old, kind);
+        tx.set_usage(db, args[2], None);
     }
     Ok(())
 }

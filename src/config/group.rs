@@ -77,6 +77,11 @@ impl Config {
                     "requirepass",
                     "a member cannot log in to the others with a hash; give the password itself, or `masterauth`",
                 ),
+                (
+                    self.replica_ignore_maxmemory,
+                    "replica-ignore-maxmemory",
+                    "a member of a group must keep all that its primary has",
+                ),
                 (self.appendonly, "appendonly", "a member of a group must keep its log"),
                 (
                     self.appendfsync == AppendFsync::Always,

@@ -67,6 +67,7 @@ fn retry(executor: &mut Executor, client: u64, reply: &mut Reply) {
     let mut session = Session::new(waiter.client.clone(), true);
     session.db = wait.db;
     session.tracking = executor.state.clients.tracking.options_of(client).cloned();
+    session.no_touch = waiter.client.profile.lock().no_touch;
     reply.clear();
     reply.set_protocol(waiter.protocol);
 

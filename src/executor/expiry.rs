@@ -47,7 +47,7 @@ pub fn make_room(executor: &mut Executor) {
 }
 
 /// Removes some expired keys, as a unit. False means that the round is over or the unit has failed.
-fn sweep(executor: &mut Executor) -> bool {
+pub fn sweep(executor: &mut Executor) -> bool {
     let expired_before = executor.state.data.tx.counters.expired;
     let ((mut unit, reply), mut goes_on) = (executor.own_unit(Origin::Maintenance), false);
     let ran = unit.run(reply, |unit, _| {

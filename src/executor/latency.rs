@@ -14,6 +14,8 @@ pub enum Cause {
     FastCommand,
     LogSync,
     ExpireCycle,
+    EvictionCycle,
+    Compaction,
     SnapshotStep,
     LuaCollection,
 }
@@ -26,6 +28,8 @@ impl Cause {
             Self::FastCommand => "fast-command",
             Self::LogSync => "aof-fsync-always",
             Self::ExpireCycle => "expire-cycle",
+            Self::EvictionCycle => "eviction-cycle",
+            Self::Compaction => "active-defrag-cycle",
             Self::SnapshotStep => "snapshot-step",
             Self::LuaCollection => "lua-gc",
         }
@@ -43,6 +47,8 @@ impl Cause {
                 "Writes wait for the disk. Use a faster one, or one that is not shared."
             }
             Self::ExpireCycle => "Many keys expire at once. Spread their expiry times.",
+            Self::EvictionCycle => "Lower maxmemory-eviction-tenacity, or write smaller values.",
+            Self::Compaction => "Its steps are short, so look for a shortage of processors.",
             Self::SnapshotStep => "Look for very large values, or for a shortage of processors.",
             Self::LuaCollection => "Scripts or libraries hold much memory: see used_memory_lua.",
         }

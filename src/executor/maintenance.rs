@@ -11,7 +11,7 @@ use super::engine::Executor;
 use super::handlers::config;
 use super::latency::Cause;
 use super::state::State;
-use super::{expiry, folder, log_failure, waits};
+use super::{eviction, expiry, folder, log_failure, waits};
 use crate::clock::{NANOS_PER_MILLI, Nanos};
 use crate::config::AppendFsync;
 use crate::durability::Event;
@@ -38,8 +38,8 @@ impl Executor {
         after_unit(self);
         let has_garbage =
             self.vm.sweep_garbage(Duration::from_nanos(STEP), self.state.is_out_of_memory);
-        let is_trimming = self.state.clients.tracking.tend();
-        if monitored(self, Cause::ExpireCycle, expiry::step) || has_garbage || is_trimming {
+        let has_more = has_garbage | self.state.clients.tracking.tend() | eviction::step(self);
+        if monitored(self, Cause::ExpireCycle, expiry::step) || has_more {
             return BUSY_PAUSE;
         }
         close_idle_clients(&self.state);
@@ -49,6 +49,25 @@ impl Executor {
             memory::gather_freed_blocks();
         }
         IDLE_PAUSE
+    }
+
+    /// Compaction, and what an unfinished snapshot has left to do. Neither is urgent.
+    pub fn tidy_keys(&mut self) -> Option<Duration> {
+        let has_more = monitored(self, Cause::Compaction, |executor| {
+            let State { data, compaction, config, timer, .. } = &mut executor.state;
+            match config.activedefrag {
+                true => compaction.consider(&data.tx),
+                false => compaction.cancel(),
+            }
+            let deadline = timer.latest() + STEP;
+            while data.tx.continue_abandoned_walk() || compaction.step(&mut data.tx) {
+                if timer.read() >= deadline {
+                    return true;
+                }
+            }
+            false
+        });
+        has_more.then_some(BUSY_PAUSE)
     }
 
     /// Turns that have lapsed. `None` means to pause until [`Self::has_line_for_turns`] is notified.

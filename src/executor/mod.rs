@@ -11,6 +11,8 @@ mod busy;
 mod call_timer;
 mod catch_up;
 mod engine;
+mod eviction;
+mod eviction_state;
 mod expiry;
 mod folder;
 mod gauges;

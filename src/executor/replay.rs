@@ -41,8 +41,11 @@ fn run_commands(
         reply.clear();
         let (args, start) = (Args(args), reply.mark());
         // Redis logs and replicates a renamed command under its new name.
-        unit.execute(unit.table.find(args).or_else(|| renamed.find(args)), args, reply);
-        if let Some(error) = reply.error_at(start) {
+        let command = unit.table.find(args).or_else(|| renamed.find(args));
+        unit.execute(command, args, reply);
+        if let Some(error) = reply.error_at(start)
+            && !(command.is_some() && may_lack_keys(unit))
+        {
             let word = |at: usize| args.0.get(at).map(|arg| &arg[..arg.len().min(64)]);
             let (name, key) = (word(0).unwrap_or_default(), word(1).unwrap_or_default());
             let (key, error) = (UserData(key.escape_ascii()), UserData(error.escape_ascii()));
@@ -51,6 +54,13 @@ fn run_commands(
         }
     }
     Ok(())
+}
+
+/// A replica that evicts keys must pass over the commands that fail without them.
+fn may_lack_keys(Unit { state, origin, .. }: &Unit<'_>) -> bool {
+    let config = &state.config;
+    let evicts = !config.replica_ignore_maxmemory && config.maxmemory_policy.order().is_some();
+    *origin == Origin::Primary && (evicts || state.eviction.has_left_primary)
 }
 
 fn text_of(error: &CommandError) -> String {

@@ -6,10 +6,10 @@ use super::admit::{Origin, Request, admit};
 use super::after_unit::after_unit;
 use super::busy::Busy;
 use super::engine::Executor;
-use super::expiry;
 use super::shared::Shared;
 use super::table::with_renames;
 use super::unit::{CommandEntry, Handler, Unit};
+use super::{eviction, expiry};
 use super::{roles, turns, waits};
 use crate::clients::Session;
 use crate::clock::{NANOS_PER_MILLI, Nanos};
@@ -97,8 +97,8 @@ impl Executor {
         let may_grow = |command: &CommandEntry| {
             command.spec.flags.intersects(DENY_OOM | RUNS_SCRIPT | RUNS_TRANSACTION)
         };
-        if self.state.config.maxmemory > 0 && found.is_some_and(may_grow) {
-            expiry::make_room(self);
+        if self.state.config.maxmemory > 0 {
+            eviction::before_request(self, found.is_some_and(may_grow));
         }
         let mut unit = self.unit(session, Origin::Client);
         let (command, flags) = match unit.admit(found, args, reply) {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use super::admit::{Origin, admit_any_write};
 use super::engine::Executor;
-use super::expiry;
+use super::eviction;
 use super::handlers::info;
 use super::stats::CommandStats;
 use crate::clock::{NANOS_PER_SECOND, Nanos};
@@ -108,7 +108,7 @@ impl Executor {
             return Err(PAUSED);
         }
         if self.state.config.maxmemory > 0 {
-            expiry::make_room(self);
+            eviction::before_request(self, true);
         }
         admit_any_write(&mut self.state)
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use super::call_timer::CallTimer;
+use super::eviction_state::Eviction;
 use super::latency::LatencyMonitor;
 use super::script_errors::ScriptErrors;
 use super::shared::Shared;
@@ -19,7 +20,7 @@ use crate::durability::Durability;
 use crate::memory;
 use crate::random_id::random_id;
 use crate::replication::{Replication, events};
-use crate::store::PackLimits;
+use crate::store::{self, Compaction, PackLimits};
 
 pub struct State {
     pub data: Dataset,
@@ -35,7 +36,9 @@ pub struct State {
     pub call_timer: CallTimer,
     pub script_errors: ScriptErrors,
     pub latency: LatencyMonitor,
-    /// Whether the data was past `maxmemory` when the current request came.
+    pub eviction: Eviction,
+    pub compaction: Compaction,
+    /// Whether the data was past `maxmemory` when the current request came, with no key to evict.
     pub is_out_of_memory: bool,
     /// The current unit has run past `busy-reply-threshold`.
     pub is_busy: bool,
@@ -82,6 +85,8 @@ impl State {
             call_timer: CallTimer::default(),
             script_errors: ScriptErrors::default(),
             latency: LatencyMonitor::default(),
+            eviction: Eviction::default(),
+            compaction: Compaction::default(),
             is_out_of_memory: false,
             is_busy: false,
             has_new_role: false,
@@ -111,10 +116,12 @@ impl State {
             set_members: config.set_max_listpack_entries,
             set_member_len: config.set_max_listpack_value,
         });
+        self.data.tx.set_eviction_policy(&config);
         self.is_out_of_memory &= config.maxmemory > 0;
         self.data.tx.frees_at_once = self.is_out_of_memory;
         self.clients.tracking.configure(&config);
         self.slowlog.configure(&config);
+        self.shared.clients.limit_memory(config.maxmemory_clients.bytes(config.maxmemory));
         self.latency.configure(&config);
         self.shared.clients.users.reconfigure(&self.config, &config);
         self.replication.recount_replicas(&config);
@@ -148,8 +155,23 @@ impl State {
     #[inline]
     pub fn measure_memory(&mut self) {
         if self.config.maxmemory > 0 {
-            self.is_out_of_memory = memory::in_data() > self.config.maxmemory;
+            self.is_out_of_memory = self.excess_bytes() > 0 && !self.data.tx.has_evictable_keys();
             self.data.tx.frees_at_once = self.is_out_of_memory;
+        }
+    }
+
+    /// How far the data is past `maxmemory`, if that limit applies to this server.
+    #[inline]
+    pub fn excess_bytes(&self) -> usize {
+        let config = &self.config;
+        let excess = memory::in_data().saturating_sub(config.maxmemory);
+        let is_ignored = || config.replica_ignore_maxmemory && self.replication.is_replica();
+        if excess == 0 || config.maxmemory == 0 || is_ignored() {
+            0
+        } else if config.maxmemory_policy.order().is_some() {
+            excess.saturating_sub(store::bytes_being_freed())
+        } else {
+            excess
         }
     }
 

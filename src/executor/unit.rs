@@ -92,6 +92,7 @@ impl Unit<'_> {
         let now = (state.timer.start_unit() / NANOS_PER_MILLI) as i64;
         state.data.tx.record_effects(self.origin != Origin::Recovery && state.wants_effects());
         state.data.tx.begin_unit(self.session.db, now, expiry);
+        state.data.tx.set_no_touch(self.session.no_touch);
         state.data.tx.max_string_len = if self.origin.is_replay() {
             u32::MAX as usize
         } else {
@@ -308,7 +309,7 @@ impl Unit<'_> {
         if let Err(error) = self.dispatch(&command.handler, command, args, reply) {
             self.handle_error(args, error, (savepoint, start), reply);
         }
-        self.state.data.tx.remove_lazily_expired();
+        self.state.data.tx.end_command();
     }
 
     #[inline(always)]

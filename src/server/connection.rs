@@ -92,6 +92,7 @@ impl Connection {
                 self.pass_deadline().await?;
             }
             self.timer = None;
+            self.note_memory();
             let mut replies = Replies::start(&mut self.reply);
             let before = (self.session.db, self.reply.protocol());
             let is_open = self.session.collect_mail(&mut self.reply);
@@ -106,6 +107,7 @@ impl Connection {
             }
             replies.finish(&mut self.reply);
             self.flush(replies, before).await?;
+            self.note_memory();
             if std::mem::take(&mut self.session.is_ahead_of_disk) {
                 Box::pin(self.hub.until_disk_has_caught_up()).await;
             }
@@ -114,6 +116,16 @@ impl Connection {
             if (self.session.is_closing || has_left) && self.backlog.is_empty() {
                 return Ok(());
             }
+        }
+    }
+
+    /// For `maxmemory-clients`.
+    #[inline]
+    fn note_memory(&self) {
+        let clients = &self.hub.shared.clients;
+        if clients.memory.is_limited() {
+            let held = self.input.unread().len() + self.backlog.len() + self.session.held_bytes();
+            clients.note_memory(&self.session.client, held);
         }
     }
 

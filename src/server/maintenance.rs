@@ -18,6 +18,9 @@ const ACTIVE_FOR: Duration = Duration::from_millis(50);
 const REST: Duration = Duration::from_millis(1);
 /// How often a group hears that the executor and its disk work.
 const GROUP_REPORT_PERIOD: Duration = Duration::from_millis(50);
+const TIDY_CHECK_PERIOD: Duration = Duration::from_millis(250);
+/// While clients are active, this leaves them some nine tenths of the time.
+const TIDY_REST: Duration = Duration::from_millis(2);
 const PAGE_CHECK_PERIOD: Duration = Duration::from_millis(500);
 const PAGE_CHECKS_PER_RELEASE: usize = 8;
 const MAX_RENDEZVOUS_WAIT: Duration = Duration::from_millis(20);
@@ -25,6 +28,17 @@ const MAX_RENDEZVOUS_WAIT: Duration = Duration::from_millis(20);
 pub async fn run_periodic_work(hub: Arc<Hub>) {
     loop {
         sleep(hub.with_executor(Executor::run_periodic_work).await).await;
+    }
+}
+
+pub async fn tidy_keys(hub: Arc<Hub>) {
+    let received = || hub.shared.clients.traffic.bytes_in.load(Relaxed);
+    loop {
+        let before = received();
+        sleep(hub.with_executor(Executor::tidy_keys).await.unwrap_or(TIDY_CHECK_PERIOD)).await;
+        if received() != before {
+            sleep(TIDY_REST).await;
+        }
     }
 }
 

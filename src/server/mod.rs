@@ -117,6 +117,7 @@ impl Server {
         tasks.spawn_on(maintenance::run_periodic_work(hub.clone()), threads);
         tasks.spawn_on(maintenance::step_persistence(hub.clone()), threads);
         tasks.spawn_on(maintenance::tend_turns(hub.clone()), threads);
+        tasks.spawn_on(maintenance::tidy_keys(hub.clone()), threads);
         tasks.spawn_on(
             maintenance::return_unused_pages(hub.shared.config.read().io_threads),
             threads,

@@ -30,6 +30,8 @@ pub struct Db {
     pub(super) expiring_hashes: usize,
     /// Set while a snapshot has yet to finish with this database.
     pub(super) walk: Option<Walk>,
+    /// The segment at which eviction's next sample starts.
+    pub(super) next_sampled: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -141,7 +143,7 @@ impl Db {
     }
 }
 
-fn rehash(entry: &Entry) -> Prehash {
+pub(super) fn rehash(entry: &Entry) -> Prehash {
     Prehash::of(entry.key())
 }
 

@@ -141,7 +141,8 @@ impl Tx {
         let (value, is_new) = match self.dbs[db].get_mut(key) {
             Some(entry) if !entry.is_expired(self.expiry_cutoff) => {
                 self.snapshots.before_write(walk, entry);
-                (entry.held_mut().and_then(T::of_mut).ok_or(WrongType)?, false)
+                self.usage.note_use(key, entry);
+                (entry.collection_mut().ok_or(WrongType)?, false)
             }
             stale => {
                 if stale.is_some() {

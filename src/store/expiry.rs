@@ -61,7 +61,9 @@ impl Tx {
     /// Sets the time that the next unit sees from start to end.
     #[inline]
     pub fn set_clock(&mut self, now: Millis) {
-        self.now = now;
+        if std::mem::replace(&mut self.now, now) != now {
+            self.usage.set_time(now);
+        }
         self.expiry_cutoff = if self.expiry_mode == ExpiryMode::Ignore { Millis::MIN } else { now };
     }
 
@@ -86,7 +88,6 @@ impl Tx {
     }
 
     /// Removes the expired keys that reads have come across, and raises the events of those reads.
-    /// Call it after each command.
     #[inline]
     pub fn remove_lazily_expired(&mut self) {
         if !self.lazily_expired.get_mut().is_empty() {

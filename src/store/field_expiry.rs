@@ -9,7 +9,7 @@
 use super::db::{Key, OwnedKey};
 use super::hash::Hash;
 use super::journal::Undo;
-use super::{Collection, Db, Edit, Entry, EventClass, Millis, Tx, Value, WrongType};
+use super::{Collection, Db, Edit, Entry, EventClass, Millis, Tx, WrongType};
 
 /// One step of active expiry removes at most this many fields of a hash.
 const FIELDS_IN_A_STEP: usize = 128;
@@ -17,12 +17,6 @@ const FIELDS_IN_A_STEP: usize = 128;
 pub(super) const FIELDS_AFTER_A_READ: usize = 32;
 
 impl Entry {
-    /// The value, if it is a hash with a field that expires. It reads no other hash's fields.
-    #[inline]
-    pub(super) fn expiring_hash(&self) -> Option<&Hash> {
-        if let Value::ExpiringHash(hash) = self.held()? { Some(hash) } else { None }
-    }
-
     /// The soonest time at which the key or one of its fields expires.
     #[inline]
     pub(super) fn soonest_expiry(&self) -> Option<Millis> {
@@ -51,8 +45,7 @@ impl Db {
     pub(super) fn note_field_expiry(&mut self, key: Key<'_>) {
         let entry = self.get_mut(key).expect("the hash was just changed");
         let was_expiring = entry.expiring_hash().is_some();
-        let value = entry.held_mut().expect("a hash is held");
-        *value = std::mem::replace(value, Hash::default().into()).classified();
+        entry.classify_hash();
         let (is_expiring, deadline) = (entry.expiring_hash().is_some(), entry.soonest_expiry());
         self.expiring_hashes += usize::from(is_expiring);
         self.expiring_hashes -= usize::from(was_expiring);
@@ -92,7 +85,7 @@ impl Tx {
     /// When the key next changes by itself, for WATCH. What has expired already is removed after
     /// the command, as it is after a read.
     pub fn next_expiry(&self, key: &[u8]) -> Option<Millis> {
-        let entry = self.peek(key)?;
+        let entry = self.peek_in(self.selected, key)?;
         if entry.expiring_hash().is_some_and(|hash| hash.has_expired_fields(self.expiry_cutoff)) {
             self.note_expired(self.selected, key);
         }

@@ -5,12 +5,11 @@ use std::ops::Index;
 use super::db::Key;
 use super::effects::EffectsEnd;
 use super::entry::Contents;
-use super::hash::Hash;
 use super::value::{Step, Variant};
 use super::{
-    Collection, Db, Effects, Entry, Events, Millis, Observed, ObservedKey, Tx, Value, reclaim,
-    sorted_set,
+    Collection, Db, Effects, Entry, Events, Millis, Observed, ObservedKey, Tx, reclaim, sorted_set,
 };
+use super::{hash::Hash, list::List, set::Set, stream::Stream};
 
 /// The room that each of the journal's lists keeps between units, in bytes.
 const SPARE_CAPACITY: usize = 256 * 1024;
@@ -145,6 +144,34 @@ impl Savepoint {
     }
 }
 
+impl Entry {
+    fn undo(&mut self, step: Step, undo_buffer: &UndoBuffer) {
+        const SAME_TYPE: &str = "a change is undone on the value that it was made to";
+        fn undo<T: Variant>(entry: &mut Entry, step: T::Undo, undo_buffer: &UndoBuffer) {
+            entry.collection_mut::<T>().expect(SAME_TYPE).undo(step, undo_buffer);
+        }
+        match step {
+            Step::String(patch) => {
+                patch.undo(self.held_string_mut().expect(SAME_TYPE), undo_buffer)
+            }
+            Step::Hash(step) => undo::<Hash>(self, step, undo_buffer),
+            Step::List(step) => undo::<List>(self, step, undo_buffer),
+            Step::Set(step) => undo::<Set>(self, step, undo_buffer),
+            Step::SortedSet(step) => undo::<sorted_set::SortedSet>(self, step, undo_buffer),
+            Step::Stream(step) => undo::<Stream>(self, step, undo_buffer),
+        }
+    }
+
+    #[inline]
+    fn is_slow_to_free(&self) -> bool {
+        // Long strings and elements are few allocations, but their pages go back to the system.
+        const MANY_PAGES: usize = 4 << 20;
+        self.is_held()
+            && (self.value().item_count() > reclaim::MANY_ITEMS
+                || self.held_memory_usage() > MANY_PAGES)
+    }
+}
+
 /// Ending a unit, or part of one.
 impl Tx {
     #[inline]
@@ -214,18 +241,19 @@ impl Tx {
         }
         self.counters.changes += self.journal.undo.len() as u64;
         self.counters.expired += std::mem::take(&mut self.journal.expired);
+        self.stamp_modified_keys();
         if self.snapshots.is_running() {
             self.commit_to_snapshot();
         }
         while let Some((_, undo)) = self.journal.undo.pop() {
             match undo {
-                Undo::Displaced(entry) if entry.held().is_some_and(Value::is_slow_to_free) => {
-                    self.free_in_background(entry);
+                Undo::Displaced(entry) if entry.is_slow_to_free() => {
+                    self.free_in_background(entry.memory_usage(), entry);
                 }
                 Undo::Edited {
                     step: Step::SortedSet(sorted_set::Undo::Replaced(emptied)), ..
                 } if emptied.len() > reclaim::MANY_ITEMS => {
-                    self.free_in_background(emptied);
+                    self.free_in_background(emptied.memory_usage(), emptied);
                 }
                 Undo::FieldsExpired { fields, .. } => self.counters.expired_fields += fields as u64,
                 Undo::Flushed(db) => {
@@ -234,7 +262,7 @@ impl Tx {
                             && entry.memory_usage() <= reclaim::MANY_BYTES
                     };
                     if db.len() > 16 || !db.iter().all(is_small) {
-                        self.free_in_background(db);
+                        self.free_in_background(db.estimate_memory_usage(), db);
                     }
                 }
                 _ => {}
@@ -248,9 +276,9 @@ impl Tx {
         self.shrink_journal();
     }
 
-    fn free_in_background(&self, garbage: impl Send + 'static) {
+    fn free_in_background(&self, bytes: usize, garbage: impl Send + 'static) {
         if !self.frees_at_once {
-            reclaim::in_background(garbage);
+            reclaim::sized_in_background(garbage, bytes);
         }
     }
 
@@ -273,18 +301,19 @@ impl Tx {
             Undo::Overwritten { key, old, expiry } => {
                 let contents = match old {
                     OldString::Int(number) => Contents::Int(number),
-                    OldString::Short(bytes) => Contents::Short(&undo_buffer[bytes]),
+                    OldString::Short(bytes) => Contents::Inline(&undo_buffer[bytes]),
                 };
-                let entry = Entry::new(&undo_buffer[key], contents, expiry, self.snapshots.id);
+                let marks = self.dbs[db].get(find(key)).expect(THERE).marks();
+                let entry = Entry::new(&undo_buffer[key], contents, expiry, marks);
                 self.dbs[db].put(find(key).hash, entry);
             }
             Undo::Expiry { key, old } => drop(self.dbs[db].set_expiry(find(key), old)),
             Undo::Edited { key, step } => {
-                let value = self.dbs[db].get_mut(find(key)).and_then(Entry::held_mut).expect(THERE);
-                let soonest_expiry = |value: &Value| Hash::of(value.as_ref())?.soonest_expiry();
-                let before = soonest_expiry(value);
-                value.undo(step, undo_buffer);
-                if soonest_expiry(value) != before {
+                let entry = self.dbs[db].get_mut(find(key)).expect(THERE);
+                let soonest_expiry = |entry: &Entry| Hash::of(entry.value())?.soonest_expiry();
+                let before = soonest_expiry(entry);
+                entry.undo(step, undo_buffer);
+                if soonest_expiry(entry) != before {
                     self.dbs[db].note_field_expiry(find(key));
                 }
             }

@@ -1,12 +1,14 @@
 //! The keyspace, and [`Tx`], through which every change to it goes.
 
 mod changes;
+mod compaction;
 mod db;
 pub mod dense;
 mod edit;
 mod effects;
 mod entry;
 mod events;
+mod eviction;
 mod expiry;
 mod field_expiry;
 pub mod hash;
@@ -22,14 +24,17 @@ mod pieces;
 mod prefetch;
 mod reclaim;
 pub mod set;
+mod slab;
 mod snapshot;
 pub mod sorted_set;
 pub mod stream;
 mod table;
 mod tx;
+mod usage;
 mod value;
 
 pub use changes::{Changes, KeyChange};
+pub use compaction::Compaction;
 pub use db::Db;
 pub use edit::{Edit, UndoWriter};
 pub use effects::{Audience, Effects};
@@ -42,9 +47,12 @@ pub use observed::{Observed, ObservedKey};
 pub use pack_limits::PackLimits;
 pub use pieces::{Piece, SnapshotEncoder};
 pub use prefetch::Prefetch;
-pub use reclaim::{in_background as free_in_background, release_pages_in_background};
+pub use reclaim::{
+    bytes_being_freed, in_background as free_in_background, release_pages_in_background,
+};
 pub use table::Table;
 pub use tx::{Counters, Expiry, Tx};
+pub use usage::Usage;
 pub use value::{Collection, Kind, Spelled, Text, Value, ValueRef, Variant, WrongType};
 
 pub use crate::config::EventClass;

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::stream::{Block, Delivery, Group, Id, Stream};
 use super::value::Step;
-use super::{Entry, Millis, Text, UndoBuffer, ValueRef};
+use super::{Entry, Millis, Text, UndoBuffer, Usage, ValueRef};
 
 /// A string up to this long is encoded in one step. A longer one is copied in slices.
 pub(super) const MAX_WHOLE_BYTES: usize = 8 << 10;
@@ -21,14 +21,14 @@ pub enum Piece<'a> {
     /// The entries that follow are in this database.
     Database(usize),
     /// A key with its whole value.
-    Entry(&'a Entry),
+    Entry(&'a Entry, Option<Usage>),
     /// A group and an entry that it has released, of a stream that [has many
     /// extras](Stream::has_many_extras). These come before the stream's head.
     Released(&'a [u8], Id),
     /// The same for a producer, its message and the entry that the message became.
     IdempotencyRecord(&'a [u8], &'a [u8], Id),
     /// A key with its value's type and length. The contents follow, in the pieces below.
-    Head(&'a Entry),
+    Head(&'a Entry, Option<Usage>),
     /// A list's element, a set's member, or a hash's field or value.
     Text(Text<'a>),
     /// What precedes a field of a hash that has expiry times: its own, and the soonest in the hash.

@@ -1,6 +1,7 @@
 //! Frees large values on another thread, so that deleting one holds nobody up.
 
 use std::sync::LazyLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{SyncSender, sync_channel};
 
 /// A value with more items than this is worth handing over.
@@ -24,11 +25,34 @@ pub fn in_background(garbage: impl Send + 'static) {
     let _ = QUEUE.try_send(Box::new(garbage));
 }
 
+static WAITING_BYTES: AtomicUsize = AtomicUsize::new(0);
+
+/// The same for deleted data of about this size, for which no key need be evicted meanwhile.
+pub(super) fn sized_in_background(garbage: impl Send + 'static, bytes: usize) {
+    struct Waiting(usize);
+    impl Drop for Waiting {
+        fn drop(&mut self) {
+            WAITING_BYTES.fetch_sub(self.0, Relaxed);
+        }
+    }
+    // Sizes come from samples. Too large a one puts eviction off, but too small a one loses keys.
+    WAITING_BYTES.fetch_add(2 * bytes, Relaxed);
+    in_background((garbage, Waiting(2 * bytes)));
+}
+
+/// An upper estimate of the deleted data that has yet to be freed.
+#[inline]
+pub fn bytes_being_freed() -> usize {
+    WAITING_BYTES.load(Relaxed)
+}
+
 /// Gives freed pages back to the system, after the values that are waiting.
 pub fn release_pages_in_background() {
     struct Release;
     impl Drop for Release {
         fn drop(&mut self) {
+            super::slab::empty_caches();
+            super::slab::release_empty_pages();
             crate::memory::release_unused();
         }
     }

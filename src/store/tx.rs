@@ -7,10 +7,12 @@ use std::cell::{Cell, RefCell};
 use std::sync::Arc;
 
 use super::db::{Key, OwnedKey};
-use super::entry::Contents;
+use super::entry::{Contents, MAX_INLINE_BYTES};
+use super::eviction::EvictionQueue;
 use super::expiry::{Missed, Round};
 use super::journal::{Journal, OldString, Undo};
 use super::snapshot::Snapshots;
+use super::usage::UsageTracker;
 use super::value::{Patch, Step};
 use super::{
     Db, Effects, Entry, EventClass, ExpiryMode, Kind, Millis, Observed, PackLimits, Text, Value,
@@ -59,6 +61,8 @@ pub struct Tx {
     /// The hashes with expired fields that the round has found, with their databases.
     pub(super) hashes_to_sweep: Vec<(usize, OwnedKey)>,
     pub(super) pack_limits: PackLimits,
+    pub(super) usage: UsageTracker,
+    pub(super) eviction: EvictionQueue,
     seeds: RefCell<fastrand::Rng>,
 }
 
@@ -82,6 +86,8 @@ impl Tx {
             sweep_round: None,
             hashes_to_sweep: Vec::new(),
             pack_limits: PackLimits::DEFAULT,
+            usage: UsageTracker::default(),
+            eviction: EvictionQueue::default(),
             seeds: RefCell::new(fastrand::Rng::with_seed(seed)),
         }
     }
@@ -122,7 +128,17 @@ impl Tx {
     /// Looks a key up on behalf of a read, which counts as a hit or a miss unless it is replayed.
     #[inline]
     pub fn entry(&self, key: &[u8]) -> Option<&Entry> {
-        let entry = self.peek(key);
+        self.count_lookup(key, self.peek(key))
+    }
+
+    /// The same for a look that is no use of the key, as by EXISTS or TTL.
+    #[inline]
+    pub fn inspect(&self, key: &[u8]) -> Option<&Entry> {
+        self.count_lookup(key, self.peek_in(self.selected, key))
+    }
+
+    #[inline]
+    fn count_lookup<'a>(&self, key: &[u8], entry: Option<&'a Entry>) -> Option<&'a Entry> {
         let counter = if entry.is_some() { &self.counters.hits } else { &self.counters.misses };
         counter.set(counter.get() + u64::from(self.expiry_mode != ExpiryMode::Ignore));
         if entry.is_none() && self.journal.events.wants(EventClass::KEY_MISS) {
@@ -131,12 +147,16 @@ impl Tx {
         entry
     }
 
-    /// Looks a key up without counting.
+    /// Looks a key up on behalf of a write, which is a use of the key but neither a hit nor a miss.
     #[inline]
     pub fn peek(&self, key: &[u8]) -> Option<&Entry> {
-        self.peek_in(self.selected, key)
+        let key = Key::new(key);
+        let entry = self.live(self.selected, self.dbs[self.selected].get(key)?)?;
+        self.usage.note_use(key, entry);
+        Some(entry)
     }
 
+    /// Looks a key up and leaves no trace.
     #[inline]
     pub fn peek_in(&self, db: usize, key: &[u8]) -> Option<&Entry> {
         self.live(db, self.dbs[db].get(Key::new(key))?)
@@ -149,7 +169,7 @@ impl Tx {
 
     /// The long string that was just read at `key`, in a form that outlives later changes to it.
     pub fn share_string(&mut self, key: &[u8]) -> Option<Arc<Vec<u8>>> {
-        self.dbs[self.selected].get_mut(Key::new(key))?.held_mut()?.share_string()
+        self.dbs[self.selected].get_mut(Key::new(key))?.held_string_mut()?.share_string()
     }
 
     /// The collection at `key`: `tx.get::<Hash>(key)?`.
@@ -208,6 +228,7 @@ impl Tx {
             // Counters and locks are rewritten all the time, and a new entry would be cold memory.
             Some(entry) if entry.fits(&contents, expiry) => {
                 self.snapshots.before_write(walk, entry);
+                self.usage.note_use(key, entry);
                 let old = match entry.text().expect("only a string fits") {
                     Text::Int(number) => OldString::Int(number),
                     Text::Bytes(bytes) => OldString::Short(self.journal.copy_for_undo(bytes)),
@@ -248,12 +269,12 @@ impl Tx {
             return Ok(text.map_or(0, Text::len));
         }
         let end = offset + patch.len();
-        if entry.and_then(Entry::held).is_none() {
+        if !entry.is_some_and(Entry::is_held) {
             let expiry = entry.and_then(Entry::expiry);
             let bytes = text.map_or(Vec::new(), |text| text.bytes().to_vec());
             self.place(db, key, Contents::Value(Value::String(bytes)), expiry);
         }
-        let value = self.dbs[db].get_mut(key).and_then(Entry::held_mut);
+        let value = self.dbs[db].get_mut(key).and_then(Entry::held_string_mut);
         let bytes = value.and_then(Value::string_mut).expect("it was just made a growable string");
         let old_len = bytes.len();
         let old = self.journal.copy_for_undo(&bytes[offset.min(old_len)..end.min(old_len)]);
@@ -289,7 +310,7 @@ impl Tx {
             effects.close();
         }
         match value {
-            Value::String(bytes) if u8::try_from(bytes.len()).is_ok() => {
+            Value::String(bytes) if bytes.len() <= MAX_INLINE_BYTES => {
                 self.place(db, key, Text::Bytes(&bytes).into(), expiry);
             }
             value => self.place(db, key, Contents::Value(value), expiry),
@@ -401,6 +422,7 @@ impl Tx {
         assert_eq!(loaded.dbs.len(), self.dbs.len());
         // Loaded entries carry the snapshot id of their own keyspace.
         self.snapshots.id = loaded.snapshots.id;
+        self.usage.restart_at(self.now);
         for (db, new) in loaded.dbs.into_iter().enumerate() {
             self.touch_existing(db, &[db]);
             let old = std::mem::replace(&mut self.dbs[db], new);
@@ -432,7 +454,7 @@ impl Tx {
         contents: Contents<'_>,
         expiry: Option<Millis>,
     ) {
-        let entry = Entry::new(key.bytes, contents, expiry, self.snapshots.id);
+        let entry = Entry::new(key.bytes, contents, expiry, self.marks_for(db, key));
         match self.dbs[db].put(key.hash, entry) {
             Some(old) => self.keep_displaced(db, old),
             None => {
@@ -486,7 +508,8 @@ impl Tx {
         let mut entry = self.dbs[db].remove(key).expect("it was just found");
         let kind = entry.value().kind();
         entry.rename(to_key.bytes);
-        entry.saved_by().set(self.snapshots.id);
+        entry.set_saved_by(self.snapshots.id);
+        entry.set_usage(self.usage.fresh());
         self.dbs[to_db].put(to_key.hash, entry);
         let (from, to) =
             (self.journal.copy_for_undo(key.bytes), self.journal.copy_for_undo(to_key.bytes));
@@ -517,7 +540,7 @@ impl Tx {
         contents: Contents<'_>,
         expiry: Option<Millis>,
     ) -> bool {
-        let entry = Entry::new(key, contents, expiry, self.snapshots.id);
+        let entry = Entry::new(key, contents, expiry, self.fresh_marks());
         self.dbs[db].put(Key::new(key).hash, entry).is_none()
     }
 }

@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::Arc;
 
-use super::{Millis, UndoBuffer, UndoBytes, reclaim};
+use super::{Millis, UndoBuffer, UndoBytes};
 use super::{hash::Hash, list::List, set::Set, sorted_set::SortedSet, stream::Stream};
 use crate::resp::number::{Spelling, parse_int, spell_int};
 
@@ -47,24 +47,17 @@ pub trait Collection: Clone + Default + Send {
 pub trait Variant: Collection + Into<Value> {
     const KIND: Kind;
     fn of(value: ValueRef<'_>) -> Option<&Self>;
-    fn of_mut(value: &mut Value) -> Option<&mut Self>;
     fn step(undo: Self::Undo) -> Step;
 }
 
 macro_rules! collections {
-    ($($type:ident $(| $expiring:ident)? = $name:literal),*) => {
+    ($($type:ident = $name:literal),*) => {
         #[derive(Clone)]
         pub enum Value {
             String(Vec<u8>),
             /// A large string that replies may still refer to, so it is copied if it changes.
             SharedString(Arc<Vec<u8>>),
-            $(
-                $type($type),
-                $(
-                    /// One with an item that expires. A look at a key need not read the others.
-                    $expiring($type),
-                )?
-            )*
+            $($type($type)),*
         }
 
         #[derive(Clone, Copy)]
@@ -101,19 +94,7 @@ macro_rules! collections {
                 match self {
                     Self::String(bytes) => ValueRef::String(Text::Bytes(bytes)),
                     Self::SharedString(bytes) => ValueRef::String(Text::Bytes(bytes)),
-                    $(Self::$type(value) $(| Self::$expiring(value))? => ValueRef::$type(value)),*
-                }
-            }
-
-            /// The same value, in the variant that says whether any of its items expires.
-            #[inline]
-            pub(super) fn classified(self) -> Self {
-                match self {
-                    $($(Self::$type(value) | Self::$expiring(value) => match value.soonest_expiry() {
-                        Some(_) => Self::$expiring(value),
-                        None => Self::$type(value),
-                    },)?)*
-                    other => other,
+                    $(Self::$type(value) => ValueRef::$type(value)),*
                 }
             }
 
@@ -121,17 +102,7 @@ macro_rules! collections {
                 match self {
                     Self::String(bytes) => bytes.capacity(),
                     Self::SharedString(bytes) => bytes.capacity(),
-                    $(Self::$type(value) $(| Self::$expiring(value))? => value.memory_usage()),*
-                }
-            }
-
-            pub(super) fn undo(&mut self, step: Step, undo_buffer: &UndoBuffer) {
-                match (self, step) {
-                    (value, Step::String(patch)) => patch.undo(value, undo_buffer),
-                    $((Self::$type(value) $(| Self::$expiring(value))?, Step::$type(step)) => {
-                        value.undo(step, undo_buffer)
-                    })*
-                    _ => unreachable!("a change is undone on the value that it was made to"),
+                    $(Self::$type(value) => value.memory_usage()),*
                 }
             }
         }
@@ -173,7 +144,7 @@ macro_rules! collections {
         $(
             impl From<$type> for Value {
                 fn from(value: $type) -> Self {
-                    Self::$type(value).classified()
+                    Self::$type(value)
                 }
             }
 
@@ -186,14 +157,6 @@ macro_rules! collections {
                 }
 
                 #[inline]
-                fn of_mut(value: &mut Value) -> Option<&mut Self> {
-                    match value {
-                        Value::$type(value) $(| Value::$expiring(value))? => Some(value),
-                        _ => None,
-                    }
-                }
-
-                #[inline]
                 fn step(undo: Self::Undo) -> Step {
                     Step::$type(undo)
                 }
@@ -202,13 +165,7 @@ macro_rules! collections {
     };
 }
 
-collections!(
-    Hash | ExpiringHash = "hash",
-    List = "list",
-    Set = "set",
-    SortedSet = "zset",
-    Stream = "stream"
-);
+collections!(Hash = "hash", List = "list", Set = "set", SortedSet = "zset", Stream = "stream");
 
 /// How to reverse a write into a string.
 pub struct Patch {
@@ -219,7 +176,7 @@ pub struct Patch {
 }
 
 impl Patch {
-    fn undo(self, value: &mut Value, undo_buffer: &UndoBuffer) {
+    pub(super) fn undo(self, value: &mut Value, undo_buffer: &UndoBuffer) {
         let (bytes, old) =
             (value.string_mut().expect("a string was patched"), &undo_buffer[self.old]);
         bytes[self.offset..][..old.len()].copy_from_slice(old);
@@ -229,13 +186,6 @@ impl Patch {
 }
 
 impl Value {
-    #[inline]
-    pub(super) fn is_slow_to_free(&self) -> bool {
-        // Long strings and elements are few allocations, but their pages go back to the system.
-        const MANY_PAGES: usize = 4 << 20;
-        self.as_ref().item_count() > reclaim::MANY_ITEMS || self.memory_usage() > MANY_PAGES
-    }
-
     pub(super) fn string_mut(&mut self) -> Option<&mut Vec<u8>> {
         match self {
             Self::String(bytes) => Some(bytes),

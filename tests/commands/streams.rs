@@ -144,7 +144,7 @@ fn a_snapshot_keeps_released_entries_and_idempotency_records() {
     Preamble::start(&mut file, rdb::Version::Eleven);
     let encode = rdb::entry_encoder(rdb::Version::Eleven);
     for key in ["s", "plain"] {
-        encode(&mut file, Piece::Entry(saved.peek(key.as_bytes()).unwrap()));
+        encode(&mut file, Piece::Entry(saved.peek(key.as_bytes()).unwrap(), None));
     }
     let mut checksum = Checksum::default();
     checksum.update(&file);

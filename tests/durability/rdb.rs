@@ -320,7 +320,7 @@ fn a_file_keeps_databases_scripts_and_the_times_of_expired_keys() {
     let (encode, mut checksum) = (rdb::entry_encoder(rdb::Version::Eleven), Checksum::default());
     for db in [2, 0] {
         encode(&mut file, Piece::Database(db));
-        saved.dbs()[db].iter().for_each(|entry| encode(&mut file, Piece::Entry(entry)));
+        saved.dbs()[db].iter().for_each(|entry| encode(&mut file, Piece::Entry(entry, None)));
     }
     checksum.update(&file);
     file.extend(checksum.trailer());

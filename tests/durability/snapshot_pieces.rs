@@ -378,3 +378,21 @@ fn a_busy_queue_holds_only_what_was_taken_from_it() {
     assert!((29_000..45_000).contains(&tx.snapshot_held_bytes()), "{}", tx.snapshot_held_bytes());
     file.assert_holds(&mut tx, &expected, "a queue");
 }
+
+#[test]
+fn no_key_is_missed_after_any_number_of_unfinished_snapshots() {
+    for (unfinished, has_time_to_tidy) in (13..34).flat_map(|count| [(count, false), (count, true)])
+    {
+        let mut tx = Tx::new(DATABASES, 0);
+        (0..300)
+            .for_each(|key| tx.set_string(key.to_string().as_bytes(), Text::Int(1), Expiry::Never));
+        tx.commit();
+        for _ in 0..unfinished {
+            File::begin(&mut tx).advance(&mut tx, 10);
+            tx.end_snapshot();
+            while has_time_to_tidy && tx.continue_abandoned_walk() {}
+        }
+        let expected = contents(&tx);
+        File::begin(&mut tx).assert_holds(&mut tx, &expected, &format!("after {unfinished}"));
+    }
+}

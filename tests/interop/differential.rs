@@ -26,9 +26,6 @@ const STEPS_BETWEEN_DUMPS: u64 = 40;
 const NOT_ABOUT_DATA: [&str; 6] =
     ["connection", "server", "cluster", "transactions", "scripting", "pubsub"];
 
-/// Refused here, as docs/compatibility.md says.
-const LACKING: [&str; 2] = ["object|idletime", "object|freq"];
-
 const SCRIPTS: [&str; 5] = [
     "return redis.call(unpack(ARGV))",
     "return redis.pcall(unpack(ARGV))",
@@ -81,7 +78,7 @@ fn leeway(request: &Request) -> Leeway {
         | "object|refcount" => Leeway::Choice,
         "ttl" | "pttl" | "expiretime" | "pexpiretime" => Leeway::Clock,
         "httl" | "hpttl" | "hexpiretime" | "hpexpiretime" => Leeway::Clock,
-        "xpending" | "xinfo|consumers" | "xinfo|stream" => Leeway::Idle,
+        "xpending" | "xinfo|consumers" | "xinfo|stream" | "object|idletime" => Leeway::Idle,
         "xreadgroup" if has_word(request, "CLAIM") => Leeway::Idle,
         _ => Leeway::None,
     }
@@ -331,9 +328,7 @@ fn converse(
         !NOT_ABOUT_DATA.contains(&command.group) && command.subcommands.is_empty()
     };
     let is_ours_to_word = |command: &&CommandEntry| {
-        command.own_name() == "help"
-            || LACKING.contains(&command.spec.name)
-            || !matches!(command.handler, Handler::Data(_))
+        command.own_name() == "help" || !matches!(command.handler, Handler::Data(_))
     };
     let commands: Vec<_> =
         table().all().filter(about_data).filter(|command| !is_ours_to_word(command)).collect();

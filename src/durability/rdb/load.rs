@@ -7,7 +7,7 @@ use super::input::Input;
 use super::stream::extras;
 use super::{Fault, RdbError, values};
 use crate::resp::number::parse_int;
-use crate::store::{Millis, Text, Tx};
+use crate::store::{Millis, Text, Tx, Usage};
 
 const BUFFER_LEN: usize = 128 << 10;
 /// Longer strings keep the buffer that they were read into.
@@ -53,6 +53,7 @@ pub fn load(mut source: impl Read, tx: &mut Tx) -> Result<Loaded, RdbError> {
         loaded: Loaded::default(),
         key: Vec::new(),
         is_in_key: false,
+        usage: None,
         string: Vec::new(),
         stream_extras: extras::Fields::default(),
         empty_keys: 0,
@@ -72,6 +73,8 @@ struct Loader<'a> {
     loaded: Loaded,
     key: Vec<u8>,
     is_in_key: bool,
+    /// What the file has said of the next key's use.
+    usage: Option<Usage>,
     string: Vec<u8>,
     stream_extras: extras::Fields,
     empty_keys: u64,
@@ -91,8 +94,8 @@ impl Loader<'_> {
                 }
                 records::AUX => self.aux()?,
                 records::FUNCTION => self.loaded.functions.push(self.input.string()?),
-                records::FREQUENCY => drop(self.input.byte()?),
-                records::IDLE_TIME => self.skip_lengths(1)?,
+                records::FREQUENCY => self.usage = Some(Usage::Frequency(self.input.byte()?)),
+                records::IDLE_TIME => self.usage = Some(Usage::IdleSeconds(self.input.length()?)),
                 records::DB_SIZES => self.skip_lengths(2)?,
                 records::SLOT_SIZES => self.skip_lengths(3)?,
                 records::MODULE_STATE => self.skip_module_state()?,
@@ -159,7 +162,7 @@ impl Loader<'_> {
                 "it is in database {db}, and `databases` is only {databases}. Raise that setting"
             )));
         }
-        let (db, key) = (db as usize, &self.key[..]);
+        let (db, key, usage) = (db as usize, &self.key[..], self.usage.take());
         let is_new = if encoding == types::STRING {
             self.input.string_into(&mut self.string)?;
             if self.string.len() <= MAX_COPIED_LEN {
@@ -179,6 +182,9 @@ impl Loader<'_> {
         };
         if !is_new {
             return Err(Fault::Damaged("a key that is there twice"));
+        }
+        if usage.is_some() {
+            self.tx.set_usage(db, key, usage);
         }
         self.is_in_key = false;
         self.loaded.keys += 1;

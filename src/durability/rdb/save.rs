@@ -6,7 +6,7 @@ use super::output::{write_aux, write_length, write_string, write_text};
 use super::stream::{self, entries, extras, groups};
 use super::{expiring_hashes, exported_source, values};
 use crate::script::Library;
-use crate::store::{Entry, Piece, SnapshotEncoder};
+use crate::store::{Entry, Piece, SnapshotEncoder, Usage};
 
 /// Writes all that comes before the entries.
 pub struct Preamble<'a>(&'a mut Vec<u8>);
@@ -55,18 +55,20 @@ fn write_piece(out: &mut Vec<u8>, piece: Piece<'_>, version: Version) {
             out.push(records::SELECT);
             write_length(out, db as u64);
         }
-        Piece::Entry(entry) => {
+        Piece::Entry(entry, usage) => {
             extras::write(out, entry.value());
             write_expiry(out, entry);
+            write_usage(out, usage);
             values::write(out, Some(entry.key()), entry.value(), version);
         }
         Piece::Released(group, id) => extras::write_released(out, group, id),
         Piece::IdempotencyRecord(producer, message, id) => {
             extras::write_record(out, producer, message, id);
         }
-        Piece::Head(entry) => {
+        Piece::Head(entry, usage) => {
             extras::write_head(out, entry.value());
             write_expiry(out, entry);
+            write_usage(out, usage);
             values::write_head(out, Some(entry.key()), entry.value(), version);
         }
         Piece::Text(text) => write_text(out, text),
@@ -91,5 +93,17 @@ fn write_expiry(out: &mut Vec<u8>, entry: &Entry) {
         out.push(records::EXPIRY_MILLIS);
         // Redis reads -1 as no expiry at all.
         out.extend(time.max(0).to_le_bytes());
+    }
+}
+
+#[inline]
+fn write_usage(out: &mut Vec<u8>, usage: Option<Usage>) {
+    match usage {
+        Some(Usage::IdleSeconds(seconds)) => {
+            out.push(records::IDLE_TIME);
+            write_length(out, seconds);
+        }
+        Some(Usage::Frequency(frequency)) => out.extend([records::FREQUENCY, frequency]),
+        None => {}
     }
 }

@@ -38,9 +38,9 @@ pub const COMMANDS: &[Row] = &[
     Row::new("client|reply", Handler::Unlocked(set_reply_mode)).arity(3).flags(OWN).acl(Acl::CONNECTION)
         .doc("ON|OFF|SKIP", "Turns replies on or off, or drops the next one."),
     Row::new("client|no-evict", Handler::Unlocked(no_evict)).arity(3).flags(OTHERS).acl(Acl::CONNECTION)
-        .doc("ON|OFF", "Marks the connection as not to be evicted, which none ever is."),
-    Row::new("client|no-touch", Handler::Unlocked(no_touch)).arity(3).flags(OWN).acl(Acl::CONNECTION)
-        .doc("ON|OFF", "Marks the connection as not changing access times, which are never kept."),
+        .doc("ON|OFF", "Exempts the connection from `maxmemory-clients`."),
+    Row::new("client|no-touch", Handler::Server(no_touch)).arity(3).flags(OWN).acl(Acl::CONNECTION)
+        .doc("ON|OFF", "Keeps the connection's commands, other than TOUCH, from counting as uses of keys."),
 ];
 
 fn id(_: &Shared, session: &mut Session, _: Args<'_>, reply: &mut Reply) -> CommandResult {
@@ -101,8 +101,11 @@ fn no_evict(_: &Shared, session: &mut Session, args: Args<'_>, reply: &mut Reply
     switch(&mut session.client.profile.lock().no_evict, args, reply)
 }
 
-fn no_touch(_: &Shared, session: &mut Session, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    switch(&mut session.client.profile.lock().no_touch, args, reply)
+fn no_touch(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    switch(&mut unit.session.no_touch, args, reply)?;
+    unit.session.client.profile.lock().no_touch = unit.session.no_touch;
+    unit.state.data.tx.set_no_touch(unit.session.no_touch);
+    Ok(())
 }
 
 fn unblock(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResult {

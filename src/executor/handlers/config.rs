@@ -159,6 +159,9 @@ pub fn finish_turning_log_on(state: &mut State, attempt: u64, outcome: Result<()
 fn resetstat(unit: &mut Unit<'_>, _: Args<'_>, reply: &mut Reply) -> CommandResult {
     unit.state.stats = Stats::new(unit.table.id_count());
     unit.state.clients.turns.lapses = 0;
+    unit.state.eviction.reset_counts();
+    unit.state.compaction.moved = 0;
+    unit.state.shared.clients.memory.evicted.store(0, std::sync::atomic::Ordering::Relaxed);
     unit.state.replication.downstream.syncs = Default::default();
     unit.state.data.catalog.reset_stats();
     unit.state.shared.clients.traffic.reset();

@@ -175,6 +175,7 @@ fn reset(unit: &mut Unit<'_>, _: Args<'_>, reply: &mut Reply) -> CommandResult {
     (unit.session.reply_mode, unit.session.expects_debugger) = (ReplyMode::On, false);
     let mut profile = unit.session.client.profile.lock();
     (profile.name, profile.no_evict, profile.no_touch) = Default::default();
+    unit.session.no_touch = false;
     reply.set_protocol(Protocol::Resp2);
     reply.status("RESET");
     Ok(())

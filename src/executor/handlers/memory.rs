@@ -29,7 +29,7 @@ fn usage(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
             return Err(CommandError::SYNTAX);
         }
     }
-    match tx.peek(args[2]) {
+    match tx.peek_in(tx.selected(), args[2]) {
         Some(entry) => reply.count(entry.memory_usage()),
         None => reply.null(),
     }

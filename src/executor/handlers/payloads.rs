@@ -10,7 +10,7 @@ use crate::resp::Reply;
 use crate::resp::number::spell_int;
 use crate::script::Vm;
 use crate::store::hash::Hash;
-use crate::store::{Tx, Variant};
+use crate::store::{Tx, Usage, Variant};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Row] = &[
@@ -47,25 +47,20 @@ fn dump(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 
 fn restore(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let (mut options, mut replace, mut is_absolute) = (args.options(4), false, false);
-    // These two steer eviction, which tidelock does not do. They are only checked.
-    let (mut has_idle_time, mut has_frequency) = (false, false);
+    let mut usage = None;
     while let Some(word) = options.keyword() {
         match &word[..] {
             b"REPLACE" => replace = true,
             b"ABSTTL" => is_absolute = true,
-            b"IDLETIME" if !has_frequency => {
-                has_idle_time = true;
-                if options.int()? < 0 {
-                    return Err(CommandError::Fixed("ERR Invalid IDLETIME value, must be >= 0"));
-                }
+            b"IDLETIME" if !matches!(usage, Some(Usage::Frequency(_))) => {
+                const INVALID: CommandError =
+                    CommandError::Fixed("ERR Invalid IDLETIME value, must be >= 0");
+                usage = Some(Usage::IdleSeconds(options.int()?.try_into().map_err(|_| INVALID)?));
             }
-            b"FREQ" if !has_idle_time => {
-                has_frequency = true;
-                if u8::try_from(options.int()?).is_err() {
-                    return Err(CommandError::Fixed(
-                        "ERR Invalid FREQ value, must be >= 0 and <= 255",
-                    ));
-                }
+            b"FREQ" if !matches!(usage, Some(Usage::IdleSeconds(_))) => {
+                const INVALID: CommandError =
+                    CommandError::Fixed("ERR Invalid FREQ value, must be >= 0 and <= 255");
+                usage = Some(Usage::Frequency(options.int()?.try_into().map_err(|_| INVALID)?));
             }
             _ => return Err(CommandError::SYNTAX),
         }
@@ -92,10 +87,19 @@ fn restore(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
                 payload::in_version(value.as_ref(), Version::Eleven),
                 spell_int(expiry.unwrap_or(0)),
             );
-            effects.command(&[b"RESTORE", key, &time, &payload, b"REPLACE", b"ABSTTL"]);
+            let command = [b"RESTORE", key, &time, &payload, b"REPLACE", b"ABSTTL"];
+            let option = usage.map(|usage| match usage {
+                Usage::IdleSeconds(seconds) => (&b"IDLETIME"[..], spell_int(seconds as i64)),
+                Usage::Frequency(frequency) => (&b"FREQ"[..], spell_int(frequency.into())),
+            });
+            match option {
+                Some((name, number)) => effects.command(&[&command[..], &[name, &number]].concat()),
+                None => effects.command(&command),
+            }
             Hash::of(value.as_ref()).into_iter().for_each(|it| it.describe_expiry(key, effects));
         });
         tx.notify_arrival(db, "restore", key, old, kind);
+        tx.set_usage(tx.selected(), key, usage.filter(|usage| tx.tracks(*usage)));
     }
     reply.ok();
     Ok(())

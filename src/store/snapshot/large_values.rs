@@ -12,7 +12,7 @@ use crate::store::db::{Key, OwnedKey};
 use crate::store::journal::Undo;
 use crate::store::pieces::{Output, Piece, Reader, SnapshotEncoder};
 use crate::store::value::Step;
-use crate::store::{Db, Entry, UndoBuffer, ValueRef, list, reclaim, sorted_set, stream};
+use crate::store::{Db, Entry, UndoBuffer, Usage, ValueRef, list, reclaim, sorted_set, stream};
 
 /// A database, by its number when the snapshot began, and a key in it.
 type Place = (usize, OwnedKey);
@@ -104,11 +104,17 @@ impl LargeValues {
 
     /// Queues an entry that has not changed since the snapshot began. False if it is small.
     #[inline]
-    pub fn add_if_large(&mut self, encode: SnapshotEncoder, db: usize, entry: &Entry) -> bool {
-        let reader = entry.held().and_then(|value| reader_of(value.as_ref(), encode));
+    pub fn add_if_large(
+        &mut self,
+        encode: SnapshotEncoder,
+        db: usize,
+        entry: &Entry,
+        usage: Option<Usage>,
+    ) -> bool {
+        let reader = entry.is_held().then(|| reader_of(entry.value(), encode)).flatten();
         let Some(reader) = reader else { return false };
         let (mut head, place) = (Vec::new(), (db, OwnedKey::from_slice(entry.key())));
-        encode(&mut head, Piece::Head(entry));
+        encode(&mut head, Piece::Head(entry, usage));
         self.by_place.insert(place.clone(), self.finished + self.queue.len());
         let location = Location::Stored(place);
         let value = LargeValue { db, head, reader, location, steps: Vec::new() };

@@ -15,8 +15,10 @@ mod string;
 use smallvec::SmallVec;
 
 use super::db::Walk;
+use super::entry::SNAPSHOT_IDS;
 use super::journal::Undo;
 use super::pieces::{EncodedQueue, Output, Piece, SnapshotEncoder};
+use super::usage::UsageClock;
 use super::{Db, Entry, Tx, reclaim};
 use crate::memory::{self, BufferBytes};
 use large_values::LargeValues;
@@ -27,7 +29,9 @@ const BATCH: usize = 64;
 #[derive(Default)]
 pub(super) struct Snapshots {
     /// The id of the latest snapshot.
-    pub id: u16,
+    pub id: u8,
+    /// How many walks in a row were abandoned. Each may have left entries with an older id.
+    abandoned_walks: u8,
     running: Option<Box<Snapshot>>,
     /// Bytes of the file that the caller has yet to take.
     ready: Vec<u8>,
@@ -35,6 +39,7 @@ pub(super) struct Snapshots {
 
 struct Snapshot {
     encode: SnapshotEncoder,
+    usage: UsageClock,
     /// The database that the file is in after the ready bytes, if that is known.
     selected: Option<usize>,
     /// Small entries that writes have saved. They cannot go into the middle of a large value.
@@ -53,10 +58,12 @@ impl Snapshots {
     #[inline]
     pub fn before_write(&mut self, walk: Option<Walk>, entry: &Entry) {
         if let Some(walk) = walk
-            && entry.saved_by().replace(self.id) != self.id
-            && let Some(snapshot) = &mut self.running
+            && entry.marks().saved_by != self.id
         {
-            snapshot.save_early(walk.number, entry);
+            entry.set_saved_by(self.id);
+            if let Some(snapshot) = &mut self.running {
+                snapshot.save_early(walk.number, entry);
+            }
         }
     }
 
@@ -69,17 +76,18 @@ impl Snapshots {
 impl Snapshot {
     #[cold]
     fn save_early(&mut self, db: usize, entry: &Entry) {
-        if !self.large.add_if_large(self.encode, db, entry) {
+        let usage = self.usage.worth_saving(entry);
+        if !self.large.add_if_large(self.encode, db, entry, usage) {
             if self.selected_early.replace(db) != Some(db) {
                 self.saved_early.push(self.encode, Piece::Database(db));
             }
-            self.saved_early.push(self.encode, Piece::Entry(entry));
+            self.saved_early.push(self.encode, Piece::Entry(entry, usage));
         }
         self.count_held_bytes();
     }
 
     /// Does the most urgent thing: what holds memory goes first. False means that nothing is left.
-    fn work(&mut self, id: u16, dbs: &mut [Db], out: &mut Output<'_>) -> bool {
+    fn work(&mut self, id: u8, dbs: &mut [Db], out: &mut Output<'_>) -> bool {
         if !self.saved_early.is_empty() && !self.large.is_inside_a_value() {
             self.saved_early.write_block(out);
             if self.saved_early.is_empty() {
@@ -97,7 +105,7 @@ impl Snapshot {
                 self.flushed.push((db, size - taken));
             } else {
                 self.flushed_bytes -= size;
-                reclaim::in_background(db);
+                reclaim::sized_in_background(db, size);
             }
         } else if let Some(db) = dbs.iter_mut().find(|db| db.walk.is_some()) {
             self.walk_on(id, db, out);
@@ -107,24 +115,25 @@ impl Snapshot {
         true
     }
 
-    fn walk_on(&mut self, id: u16, db: &mut Db, out: &mut Output<'_>) {
+    fn walk_on(&mut self, id: u8, db: &mut Db, out: &mut Output<'_>) {
         let Some(walk) = db.walk else { return };
         let mut batch = SmallVec::<[&Entry; BATCH]>::new();
         let cursor = db.entries.scan(walk.cursor, BATCH, |entry| {
             entry.prefetch();
             batch.push(entry);
         });
-        for entry in batch.iter().filter(|entry| entry.saved_by().get() != id) {
+        for entry in batch.iter().filter(|entry| entry.marks().saved_by != id) {
             // The next step starts from the same cursor, and passes over what has been saved.
             if out.is_full() {
                 return;
             }
-            entry.saved_by().set(id);
-            if self.large.add_if_large(self.encode, walk.number, entry) {
+            entry.set_saved_by(id);
+            let usage = self.usage.worth_saving(entry);
+            if self.large.add_if_large(self.encode, walk.number, entry, usage) {
                 out.skip(BATCH);
             } else {
                 self.select(walk.number, out);
-                out.put(Piece::Entry(entry));
+                out.put(Piece::Entry(entry, usage));
             }
         }
         out.skip(batch.len());
@@ -152,9 +161,17 @@ impl Tx {
     pub fn begin_snapshot(&mut self, encode: SnapshotEncoder) {
         assert!(!self.has_changes() && !self.snapshots.is_running());
         memory::pause_huge_pages(true);
-        self.snapshots.id = self.snapshots.id.wrapping_add(1);
+        // Ids wrap around, and no entry may still carry the new one.
+        if self.snapshots.abandoned_walks == SNAPSHOT_IDS - 2 {
+            while self.continue_abandoned_walk() {}
+        }
+        let is_abandoned = self.dbs.iter().any(|db| db.walk.is_some());
+        let snapshots = &mut self.snapshots;
+        snapshots.abandoned_walks = if is_abandoned { snapshots.abandoned_walks + 1 } else { 0 };
+        snapshots.id = (snapshots.id + 1) % SNAPSHOT_IDS;
         self.snapshots.running = Some(Box::new(Snapshot {
             encode,
+            usage: self.usage.clock,
             selected: None,
             saved_early: EncodedQueue::default(),
             selected_early: None,
@@ -172,7 +189,7 @@ impl Tx {
     /// means that the snapshot is complete.
     pub fn advance_snapshot(&mut self, max_bytes: usize) -> bool {
         assert!(self.journal.undo.is_empty(), "readers hear of changes only when they commit");
-        let Snapshots { id, running: Some(snapshot), ready } = &mut self.snapshots else {
+        let Snapshots { id, running: Some(snapshot), ready, .. } = &mut self.snapshots else {
             return false;
         };
         let (mut out, mut has_more) = (Output::new(snapshot.encode, ready, max_bytes), true);
@@ -196,17 +213,27 @@ impl Tx {
 
     /// Stops the snapshot, complete or not.
     pub fn end_snapshot(&mut self) {
-        let unfinished = self.dbs.iter_mut().filter_map(|db| db.walk.take()).count() > 0;
-        let id = self.snapshots.id;
-        // Ids wrap around, so one that an unfinished walk left behind must not live that long.
-        if unfinished && id.is_multiple_of(1 << 15) {
-            self.dbs.iter().flat_map(Db::iter).for_each(|entry| entry.saved_by().set(id));
-        }
         memory::pause_huge_pages(false);
         self.snapshots.ready = Vec::new();
         if let Some(ended) = self.snapshots.running.take().filter(|ended| ended.held_bytes() > 0) {
             reclaim::in_background(ended);
         }
+    }
+
+    /// Gives the latest id to a few more of the entries that an unfinished snapshot did not reach.
+    /// False means that none is left.
+    pub fn continue_abandoned_walk(&mut self) -> bool {
+        let (id, is_abandoned) = (self.snapshots.id, !self.snapshots.is_running());
+        let Some(Db { entries, walk: place @ Some(_), .. }) =
+            self.dbs.iter_mut().find(|db| is_abandoned && db.walk.is_some())
+        else {
+            return false;
+        };
+        *place = place.and_then(|walk| {
+            let cursor = entries.scan(walk.cursor, 4 * BATCH, |entry| entry.set_saved_by(id));
+            (cursor != 0).then_some(Walk { cursor, ..walk })
+        });
+        true
     }
 
     /// Hands the snapshot the undo steps of a commit, and leaves in the journal what is to be freed.

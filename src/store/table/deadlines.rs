@@ -4,9 +4,7 @@
 //! no other item does. Until that time only the listed items are looked at. Then the whole segment
 //! is read to make a new list, which happens once for every few dozen expiry times that pass.
 
-use hashbrown::HashTable;
-
-use super::{Table, position_of};
+use super::{HashTable, Table, position_of};
 use crate::store::Millis;
 
 /// A list that reaches this length is cut back to `LISTED`.
@@ -33,6 +31,14 @@ impl Default for Deadlines {
     fn default() -> Self {
         Self { earliest: Millis::MAX, unlisted: Millis::MAX, listed: Vec::new() }
     }
+}
+
+/// The latest time of all stands for none, so a deadline is kept as the one before it at most.
+const LATEST: Millis = Millis::MAX - 1;
+
+#[inline]
+fn deadline_of(item: &impl Expiring) -> Option<Millis> {
+    item.deadline().map(|deadline| deadline.min(LATEST))
 }
 
 /// Keeps the `LISTED` soonest, and gives the soonest deadline among the rest.
@@ -66,6 +72,39 @@ impl Deadlines {
         other.listed.into_iter().for_each(|(deadline, hash)| self.list(deadline, hash));
     }
 
+    /// `items` are all those that have a deadline.
+    fn list_anew<T: Expiring>(&mut self, mut items: Vec<(Millis, &T)>) {
+        self.unlisted = keep_soonest(&mut items);
+        self.listed = items.iter().map(|(deadline, item)| (*deadline, item.hash())).collect();
+    }
+
+    /// Shows `visit` each item that has a deadline, and counts the items looked at.
+    pub fn visit_items<'a, T: Expiring>(
+        &mut self,
+        items: &'a HashTable<T>,
+        mut visit: impl FnMut(&'a T),
+    ) -> usize {
+        if self.unlisted == Millis::MAX {
+            self.listed.sort_unstable();
+            self.listed.dedup();
+            self.listed.iter().flat_map(|&(_, hash)| items.iter_hash(hash)).for_each(T::prefetch);
+            let visited = self.listed.len();
+            self.listed.retain(|&(deadline, hash)| {
+                let found = items.iter_hash(hash).filter(|it| deadline_of(*it) == Some(deadline));
+                found.map(&mut visit).count() > 0
+            });
+            return visited;
+        }
+        items.iter().for_each(T::prefetch);
+        let found: Vec<_> = items.iter().filter_map(|it| Some((deadline_of(it)?, it))).collect();
+        found.iter().for_each(|(_, item)| visit(item));
+        // With all of them listed, the next visit need not read the others.
+        if found.len() <= LISTED {
+            self.list_anew(found);
+        }
+        items.len()
+    }
+
     /// Shows `expired` each item whose deadline is before `now`, and counts the items looked at.
     fn take_expired<T: Expiring>(
         &mut self,
@@ -78,14 +117,13 @@ impl Deadlines {
             items.iter().for_each(T::prefetch);
             let mut later = Vec::new();
             for item in items {
-                match item.deadline() {
+                match deadline_of(item) {
                     Some(deadline) if deadline < now => expired(item, item.hash()),
                     Some(deadline) => later.push((deadline, item)),
                     None => {}
                 }
             }
-            self.unlisted = keep_soonest(&mut later);
-            self.listed = later.iter().map(|(deadline, item)| (*deadline, item.hash())).collect();
+            self.list_anew(later);
             items.len()
         } else {
             let due = self.listed.extract_if(.., |(deadline, _)| *deadline < now);
@@ -113,7 +151,8 @@ impl<T> Table<T> {
             self.deadlines.resize_with(self.segments.len(), Deadlines::default);
         }
         self.earliest_deadline = self.earliest_deadline.min(deadline);
-        let index = self.index_at(position_of(hash));
+        let (index, deadline) = (self.index_at(position_of(hash)), deadline.min(LATEST));
+        self.with_deadlines.insert(index);
         if deadline < self.deadlines[index].unlisted {
             self.deadlines[index].list(deadline, hash);
         }

@@ -5,13 +5,16 @@
 //! so a position keeps its meaning while the table changes size and can serve as a cursor.
 
 mod deadlines;
-
-use hashbrown::HashTable;
+mod sampling;
 
 use super::Millis;
 use super::hashing::Prehash;
+use super::slab::Slab;
 use deadlines::Deadlines;
 pub(super) use deadlines::Expiring;
+use sampling::SegmentSet;
+
+type HashTable<T> = hashbrown::HashTable<T, Slab>;
 
 const POSITION_BITS: u32 = 22;
 const GENERATION_BITS: u32 = 14;
@@ -42,8 +45,17 @@ pub struct Table<T> {
     len: usize,
     /// One for each segment, or none if no item has ever had a deadline.
     deadlines: Vec<Deadlines>,
+    /// The segments that may hold an item for [`Self::sample_expiring`].
+    with_deadlines: SegmentSet,
     /// No item expires before this time.
     earliest_deadline: Millis,
+}
+
+/// How far [`Table::rebuild_from`] has got.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Place {
+    position: u32,
+    bucket: usize,
 }
 
 #[derive(Clone, Debug)]
@@ -67,7 +79,7 @@ impl<T> Segment<T> {
     /// Empties the segment, leaving room for `capacity` items.
     fn renew(&mut self, capacity: usize) -> HashTable<T> {
         self.generation = self.next_generation();
-        std::mem::replace(&mut self.items, HashTable::with_capacity(capacity))
+        std::mem::replace(&mut self.items, HashTable::with_capacity_in(capacity, Slab))
     }
 
     fn absorb(&mut self, items: HashTable<T>, rehash: impl Fn(&T) -> Prehash) {
@@ -89,7 +101,7 @@ fn with_hashes<T>(
 
 impl<T> Default for Table<T> {
     fn default() -> Self {
-        let items = HashTable::new();
+        let items = HashTable::new_in(Slab);
         let whole = Segment { items, start: 0, depth: 0, generation: 0 };
         Self {
             directory: vec![0],
@@ -97,6 +109,7 @@ impl<T> Default for Table<T> {
             segments: vec![whole],
             len: 0,
             deadlines: Vec::new(),
+            with_deadlines: SegmentSet::default(),
             earliest_deadline: Millis::MAX,
         }
     }
@@ -200,6 +213,33 @@ impl<T> Table<T> {
         0
     }
 
+    /// Lets `visit` change the items of one segment, as long as it gives true, and then moves the
+    /// segment to new memory of a fitting size. Gives where to go on, or `None` at the end. Items
+    /// may be missed if the table changes between calls.
+    pub(super) fn rebuild_from(
+        &mut self,
+        Place { position, bucket }: Place,
+        rehash: impl Fn(&T) -> Prehash,
+        mut visit: impl FnMut(&mut T) -> bool,
+    ) -> Option<Place>
+    where
+        T: Expiring,
+    {
+        let index = self.index_at(position);
+        let segment = &mut self.segments[index];
+        if bucket == 0 {
+            segment.items.iter().for_each(T::prefetch);
+        }
+        for bucket in bucket..segment.items.num_buckets() {
+            if segment.items.get_bucket_mut(bucket).is_some_and(|item| !visit(item)) {
+                return Some(Place { position, bucket: bucket + 1 });
+            }
+        }
+        let position = segment.start + segment.width();
+        self.shrink(index, &rehash);
+        (position < 1 << POSITION_BITS).then_some(Place { position, bucket: 0 })
+    }
+
     /// The bytes that the table itself has allocated.
     pub fn memory_usage(&self) -> usize {
         let buckets: usize = self.segments.iter().map(|s| s.items.allocation_size()).sum();
@@ -228,8 +268,11 @@ impl<T> Table<T> {
         let items = segment.renew(SEGMENT_CAPACITY);
         segment.depth += 1;
         let start = segment.start + segment.width();
-        let mut upper =
-            Segment { items: HashTable::with_capacity(SEGMENT_CAPACITY), start, ..*segment };
+        let mut upper = Segment {
+            items: HashTable::with_capacity_in(SEGMENT_CAPACITY, Slab),
+            start,
+            ..*segment
+        };
         for (item, hash) in with_hashes(items, rehash) {
             let half = if position_of(hash) < start { &mut *segment } else { &mut upper };
             half.items.insert_unique(hash, item, |item| rehash(item).finish());
@@ -241,6 +284,7 @@ impl<T> Table<T> {
         self.segments.push(upper);
         if let Some(lower) = self.deadlines.get_mut(index) {
             let upper = lower.split_off(start);
+            self.with_deadlines.insert(self.deadlines.len());
             self.deadlines.push(upper);
         }
         self.point_directory_at(self.segments.len() - 1);
@@ -266,6 +310,9 @@ impl<T> Table<T> {
             if !self.deadlines.is_empty() {
                 let of_buddy = self.deadlines.swap_remove(other);
                 self.deadlines[index].merge(of_buddy);
+                // Both indexes may now stand for other items.
+                self.with_deadlines.insert(index);
+                self.with_deadlines.insert(other);
             }
             let segment = &mut self.segments[index];
             segment.depth -= 1;
@@ -282,7 +329,7 @@ impl<T> Table<T> {
         }
         let segment = &mut self.segments[index];
         if !merged.is_empty() || segment.items.num_buckets() > 16 {
-            merged.push(segment.renew(len + len / 2));
+            merged.push(segment.renew((len + len / 2).min(SEGMENT_CAPACITY.max(len))));
             merged.into_iter().for_each(|items| segment.absorb(items, rehash));
         }
     }

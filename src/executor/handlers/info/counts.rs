@@ -24,7 +24,9 @@ pub fn stats(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     info.field("expired_keys_active", active.removed_keys);
     info.field("expired_time_cap_reached_count", active.steps_cut_short);
     info.field("expire_cycle_cpu_milliseconds", active.nanos / NANOS_PER_MILLI);
-    info.field("evicted_keys", 0);
+    state.eviction.info(state.timer.latest(), info);
+    info.field("evicted_clients", state.shared.clients.memory.evicted.load(Relaxed));
+    info.field("active_defrag_hits", state.compaction.moved);
     info.field("keyspace_hits", counters.hits.get());
     info.field("keyspace_misses", counters.misses.get());
     info.field("pubsub_channels", channels);

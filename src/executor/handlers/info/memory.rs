@@ -40,7 +40,8 @@ pub fn memory(unit: &Unit<'_>, info: &mut Info) {
     info.field("mem_clients_normal", memory.client_buffers);
     info.field("mem_aof_buffer", memory.log_buffers);
     info.size("maxmemory", state.config.maxmemory);
-    info.field("maxmemory_policy", "noeviction");
+    info.field("maxmemory_policy", state.config.maxmemory_policy.name());
+    info.field("active_defrag_running", u8::from(state.compaction.is_running()));
     info.field("mem_allocator", memory::ALLOCATOR);
 }
 

@@ -1,0 +1,61 @@
+//! What keys take in memory, and that it comes back.
+
+use crate::support::dump::{Order, assert_same, dump};
+use crate::support::replication::{wait_for_field, write_at_random};
+use crate::support::{Client, Expect, TestServer, wait_until};
+
+fn run_script(client: &mut Client, script: &str) {
+    client.call(&["EVAL", script, "0"]).assert_is("nil");
+}
+
+#[test]
+fn keys_and_values_of_every_length_keep_their_bytes_as_expiry_times_and_names_change() {
+    let server = TestServer::start(&[]);
+    let mut client = server.connect();
+    let text =
+        |len: usize| (0..len).map(|at| char::from(b'a' + (at % 23) as u8)).collect::<String>();
+    let numbers = [0, i32::MAX.into(), 1 << 31, i32::MIN.into(), -1 - (1 << 31), i64::MIN];
+    let strings = [0, 1, 245, 246, 255, 256, 2000, 2001].map(text);
+    for key in [0, 1, 126, 127, 128, 9000].map(text) {
+        for value in numbers.map(|number| number.to_string()).iter().chain(&strings) {
+            client.call(&["SET", &key, value]).assert_ok();
+            client.call(&["PEXPIREAT", &key, "9000000000000"]).assert_is("1");
+            client.call(&["RENAME", &key, "other"]).assert_ok();
+            client.call(&["RENAME", "other", &key]).assert_ok();
+            client.call(&["PEXPIRETIME", &key]).assert_is("9000000000000");
+            client.call(&["PERSIST", &key]).assert_is("1");
+            assert_eq!(&client.call(&["GET", &key]).text(), value);
+        }
+    }
+    client.run("INCR counter:123456").assert_is("1");
+    client.run("MEMORY USAGE counter:123456").assert_is("24");
+}
+
+#[test]
+fn memory_comes_back_after_scattered_deletions_and_the_remaining_keys_are_unchanged() {
+    let server = TestServer::start(&["--activedefrag", "no"]);
+    let mut client = server.connect();
+    write_at_random(&mut client, 1, 300);
+    run_script(&mut client, "for i = 1, 2000 do redis.call('ZADD', 'large', i, i) end");
+    let empty = server.resident_bytes();
+    // The strings lie in the slab, and the lists' elements in the general allocator.
+    for part in 0..30 {
+        let fill = format!(
+            "for i = {part}000, {part}999 do redis.call('SET', 's' .. i, string.rep('x', 1000), 'EX', 9000)
+            redis.call('RPUSH', 'l' .. i, string.rep('y', 1000)) end"
+        );
+        run_script(&mut client, &fill);
+    }
+    let full = server.resident_bytes() - empty;
+    run_script(
+        &mut client,
+        "for i = 0, 29999 do if i % 10 > 0 then redis.call('DEL', 's' .. i, 'l' .. i) end end",
+    );
+    let before = dump(16, Order::Sorted, |args| client.call(args));
+    assert_eq!(client.info("active_defrag_hits"), "0");
+
+    client.run("CONFIG SET activedefrag yes").assert_ok();
+    wait_until("the memory is back", || server.resident_bytes() < empty + full / 3);
+    wait_for_field(&mut client, "active_defrag_running", "0");
+    assert_same(&before, &dump(16, Order::Sorted, |args| client.call(args)), "the moved keys");
+}
