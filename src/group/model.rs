@@ -253,8 +253,9 @@ impl World {
     }
 
     fn keeps_acknowledged_writes(&self) -> bool {
-        let mut current = self.servers.iter().filter(|it| it.member.id == self.etcd.primary);
-        !self.has_acknowledged_unsafely && current.all(|it| it.log.starts_with(&self.acknowledged))
+        let mut in_sync =
+            self.servers.iter().filter(|it| self.etcd.in_sync.contains(&it.member.id));
+        !self.has_acknowledged_unsafely && in_sync.all(|it| it.log.starts_with(&self.acknowledged))
     }
 
     fn has_no_stale_lease(&self) -> bool {
@@ -366,7 +367,7 @@ const SCENARIOS: &[(Scenario, &[Rule])] = &[
     (scenario(2, [1, 1, 0, 1, 0]), &[Rule::OnlyInSyncMembersTakeOver]),
     (scenario(2, [2, 0, 1, 1, 0]), &[Rule::NewEpochAfterRestart]),
     (scenario(2, [1, 2, 0, 0, 0]), &[Rule::WaitForJoiningMembers, Rule::JoinOnlyWhenCaughtUp]),
-    (scenario(2, [2, 2, 0, 0, 0]), &[Rule::ReplaceTailInOneStep]),
+    (scenario(2, [2, 1, 0, 0, 0]), &[Rule::ReplaceTailInOneStep]),
     (scenario(1, [1, 2, 0, 0, 0]), &[Rule::KeepEnoughCopies]),
     (scenario(3, [0, 1, 0, 0, 1]), &[Rule::WaitOutOwnGrants, Rule::ResignBeforeHandover]),
     (scenario(2, [0, 1, 0, 1, 1]), &[Rule::WaitOutGrantsBeforeRestart]),
