@@ -19,6 +19,7 @@ mod families;
 mod key_memory;
 mod listeners;
 mod load;
+mod prompter;
 mod report;
 mod secured;
 mod snapshot_waits;

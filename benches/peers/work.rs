@@ -8,6 +8,7 @@ use crate::contender::{Contender, IN_MEMORY};
 use crate::etcd::Etcd;
 use crate::listeners::Listener;
 use crate::load::{Load, Trips, send_all};
+use crate::prompter::while_prompting;
 use crate::report::Report;
 use crate::support::{Expect, wait_until};
 use crate::template::{self, Batch, Renderer};
@@ -35,7 +36,7 @@ pub struct Work {
     pub tracks_reads: bool,
     pub has_replica: bool,
     /// Each write is synced on two servers before it counts: tidelock runs as a group, and the
-    /// others get a replica and one `WAITAOF 1 1 0` at the end of each pipeline.
+    /// others get a replica, one `WAITAOF 1 1 0` at the end of each pipeline, and a prompter.
     pub has_two_copies: bool,
     /// The load comes over TLS, with a client certificate, as a restricted ACL user.
     pub is_secured: bool,
@@ -134,11 +135,14 @@ impl Work {
             if let Some(listener) = listener.as_ref().filter(|_| self.tracks_reads) {
                 load.streams().for_each(|stream| listener.track(stream));
             }
-            load.run_for(&pool, turn.min(options.turn()));
-            (load, pool, listener)
+            let prompted = self.waits_for_copies(contender).then_some(contender.server.address);
+            while_prompting(prompted, || load.run_for(&pool, turn.min(options.turn())));
+            (load, pool, prompted, listener)
         };
         let mut loads: Vec<_> = contenders.iter().map(prepare).collect();
-        let outcomes = interleave(rounds, &mut loads, |(load, pool, _)| load.run_for(pool, turn));
+        let outcomes = interleave(rounds, &mut loads, |(load, pool, prompted, _)| {
+            while_prompting(*prompted, || load.run_for(pool, turn))
+        });
         let rates = outcomes
             .iter()
             .map(|rounds| rounds.iter().map(|round| round.rate * self.depth as f64).collect());
