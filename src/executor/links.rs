@@ -17,10 +17,13 @@ use crate::durability::rdb::{Loaded, Version};
 use crate::durability::{RecoveryTarget, SpoolReader};
 use crate::group::parse_confirmation;
 use crate::replication::{LinkError, Primary, StreamPoint};
-use crate::store::Tx;
+use crate::resp::{Parsed, RequestLimits, RequestParser};
+use crate::store::{Prefetch, Tx};
 
 /// While a primary's stream is applied, clients are served again after this long.
 pub(super) const BATCH_TIME: Duration = Duration::from_millis(1);
+/// The keys in this much of the stream are prefetched together.
+const PREFETCH_BYTES: usize = 4 << 10;
 
 /// A snapshot that has begun for a replica.
 pub struct FullSync {
@@ -156,7 +159,11 @@ impl Executor {
         self.state.replication.note_heard(primary)?;
         let deadline = self.state.timer.read() + BATCH_TIME.as_nanos() as u64;
         let (mut applied, mut args, mut space) = (Applied::default(), Vec::new(), Vec::new());
+        let mut prefetched = 0;
         while !applied.has_more {
+            if applied.len >= prefetched {
+                prefetched = applied.len + self.prefetch_keys(splitter.db(), &input[applied.len..]);
+            }
             let (rest, (offset, _)) = (&input[applied.len..], self.applied_so_far(primary)?);
             let next =
                 splitter.next(rest, &mut args).map_err(|error| unsupported(offset, error))?;
@@ -181,6 +188,25 @@ impl Executor {
             applied.has_more = state.timer.latest() > deadline;
         }
         Ok(applied)
+    }
+
+    /// Has the processor fetch the keys of the next commands side by side, and says how many bytes
+    /// of `input` that covers. Nearly every effect has its key first, and a wrong guess does no harm.
+    fn prefetch_keys(&self, db: usize, input: &[u8]) -> usize {
+        let (tx, window) = (&self.state.data.tx, &input[..input.len().min(PREFETCH_BYTES)]);
+        if db >= tx.dbs().len() || !tx.is_worth_prefetching(db) {
+            return input.len();
+        }
+        let (mut keys, mut args, mut len) = (Prefetch::default(), Vec::with_capacity(16), 0);
+        while let Ok(Parsed::Request(request_len)) =
+            RequestParser::default().parse(&window[len..], RequestLimits::NONE, &mut args)
+        {
+            args.get(1).inspect(|key| keys.add(key));
+            args.clear();
+            len += request_len;
+        }
+        tx.load_ahead(db, &keys);
+        len
     }
 
     /// Runs one unit of the primary's. The caller then moves the stream on to `end`.
