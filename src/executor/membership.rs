@@ -46,6 +46,7 @@ pub fn do_duty(executor: &mut Executor) {
     let access = if latest.role == duty.role { latest.access } else { Access::WritesHeld };
     let holds_writes = access == Access::WritesHeld;
     state.replication.set_access(access);
+    state.replication.announce_stream_id(&state.config);
     let fault = state.durability.check_writable(&state.config).err();
     let fault = fault.map(|refusal| String::from_utf8_lossy(refusal.text()).into());
     let unsaved = state.durability.is_replacing_data().then(|| "its data is not saved yet".into());

@@ -32,8 +32,8 @@ pub struct Node {
     pub(super) executor: ExecutorState,
     /// `Some` exactly while the member leads.
     pub(super) leadership: Option<Leadership>,
-    /// The record that names its successor, until etcd is known to have had one. If etcd turns out
-    /// to have lost the record, nobody else could write it again.
+    /// The record that names its successor, until etcd answers. If etcd has lost the record, it is
+    /// proposed once more, since nobody else could write the record again.
     pub(super) unanswered_handover: Option<Record>,
     pub(super) primary: PrimaryState,
     /// How many times in a row it was deposed without being able to take writes.
@@ -173,6 +173,7 @@ impl Node {
             _ => {}
         }
         self.etcd.error = answer.as_ref().err().cloned();
+        let handover = self.unanswered_handover.take();
         let Ok(Answer { revision, entry }) = answer else { return };
         self.etcd.revision = Some(revision);
         self.etcd.has_other_group = self
@@ -182,9 +183,9 @@ impl Node {
             .is_some_and(|(old, new)| old.group != new.group);
         self.etcd.has_lost_record = self.has_record_regressed(entry.as_ref());
         if self.etcd.has_lost_record {
+            self.unanswered_handover = handover;
             return;
         }
-        self.unanswered_handover = None;
         let (epoch, led) = (self.epoch(), self.member.leads());
         self.member.observe(entry.as_ref().map(|it| it.record.clone()), asked_at, self.now);
         self.entry = entry;

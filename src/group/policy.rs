@@ -237,7 +237,7 @@ fn hand_over(node: &mut Node) -> Option<Record> {
         && (cause == Cause::SuccessorBringsData
             || node.executor.has_stored_all && node.member.confirm(end) == Some(end));
     // Without the members' leases, it could not name its successor if etcd has just lost the record.
-    let is_drained = is_drained && may_restore_record(node);
+    let is_drained = is_drained && (cause != Cause::Planned || may_restore_record(node));
     let slot = &mut node.leadership.as_mut()?.handover;
     if is_called_off {
         tracing::warn!("The handover to {} is called off", node.entry.as_ref()?.name_of(to));

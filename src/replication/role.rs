@@ -256,6 +256,16 @@ impl Replication {
         self.recount_replicas(config);
     }
 
+    /// Once a new primary takes writes, it adds a PING under its stream's new id, so that every member
+    /// logs that id. One that came back meanwhile may know no earlier id to resume by.
+    pub fn announce_stream_id(&mut self, config: &Config) {
+        let history = &self.downstream.history;
+        // A group's offset stays 0 until it has data.
+        if !self.is_frozen() && history.offset > 0 && history.id_of_last_write() != history.id {
+            self.downstream.signal(&["PING"], config);
+        }
+    }
+
     pub fn set_access(&mut self, access: Access) {
         if let Some(membership) = &mut self.membership {
             membership.access = access;

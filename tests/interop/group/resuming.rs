@@ -91,7 +91,7 @@ fn kill_primary_with_a_tail(cluster: &mut Cluster, saves: bool) -> usize {
     }
     cluster.kill(old);
     set_timeout(cluster, 1000);
-    cluster.on_primary("SET later 1");
+    cluster.primary();
     cluster.network.repair();
     old
 }
@@ -101,6 +101,7 @@ fn a_member_drops_its_unconfirmed_tail_and_the_history_keeps_that() {
     let mut cluster = start(&[]);
     for saves in [false, true] {
         let old = kill_primary_with_a_tail(&mut cluster, saves);
+        cluster.on_primary("SET later 1");
         cluster.run(old);
         assert_all_equal(&cluster);
         cluster.until_reply(old, "MGET stock tail later", r#"["confirmed", nil, "1"]"#);
@@ -111,6 +112,19 @@ fn a_member_drops_its_unconfirmed_tail_and_the_history_keeps_that() {
         restored.connect().run("GET stock").assert_is(r#""unconfirmed""#);
         cluster.on_primary("FUNCTION FLUSH");
     }
+}
+
+#[test]
+fn members_resume_from_each_other_when_nothing_was_written_since_a_tail_was_dropped() {
+    let mut cluster = start(&[]);
+    let old = kill_primary_with_a_tail(&mut cluster, false);
+    let first_joinings = cluster.count_logged(FULL_SYNC);
+    cluster.run(old);
+    cluster.until_in_sync(3);
+    (0..3).for_each(|at| cluster.kill(at));
+    (0..3).for_each(|at| cluster.run(at));
+    assert_all_equal(&cluster);
+    assert_eq!(cluster.count_logged(FULL_SYNC), first_joinings);
 }
 
 #[test]
