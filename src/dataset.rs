@@ -15,6 +15,22 @@ pub struct DataSavepoint {
     catalog: CatalogMark,
 }
 
+#[derive(Clone, Copy, Default, PartialEq)]
+pub struct ChangeCounts {
+    /// As Redis counts them.
+    pub counted: u64,
+    /// This rises with any change, also with those that Redis does not count.
+    pub all: u64,
+}
+
+impl ChangeCounts {
+    pub fn less(self, other: Self) -> Self {
+        let (counted, all) =
+            (self.counted.saturating_sub(other.counted), self.all.saturating_sub(other.all));
+        Self { counted, all }
+    }
+}
+
 impl Dataset {
     pub fn new(databases: usize) -> Self {
         Self { tx: Tx::new(databases, fastrand::u64(..)), catalog: Catalog::default() }
@@ -48,9 +64,12 @@ impl Dataset {
         self.catalog.mark() != CatalogMark::default()
     }
 
-    /// How many changes have been committed since the server started.
-    pub fn committed_changes(&self) -> u64 {
-        self.tx.counters.changes + self.catalog.changes
+    /// Since the server started.
+    pub fn committed_changes(&self) -> ChangeCounts {
+        ChangeCounts {
+            counted: self.tx.total_dirty_count(),
+            all: self.tx.counters.changes + self.catalog.changes,
+        }
     }
 
     pub fn key_count(&self) -> usize {

@@ -143,6 +143,9 @@ const MEGABYTE: &[&str] = &[
     "BITOP AND big2 big big",
 ];
 
+/// What monitoring tools ask of a server with a million keys.
+const MONITORING: &[&str] = &["INFO everything", "MEMORY STATS"];
+
 pub fn measure(options: &Options, report: &mut Report) {
     for (family, item, requests) in FAMILIES {
         for size in [10, 1_000_000] {
@@ -159,6 +162,8 @@ pub fn measure(options: &Options, report: &mut Report) {
             measure_group(options, report, &format!("{family} of {size}"), &data, &rows);
         }
     }
+    let rows: Vec<_> = MONITORING.iter().map(|request| (request.to_string(), 4, 4)).collect();
+    measure_group(options, report, "monitoring", &[(1_000_000, "SET k:<i> <i>")], &rows);
     let rows: Vec<_> = MEGABYTE.iter().map(|request| (request.to_string(), 4, 2)).collect();
     measure_group(options, report, "string of 1 MB", &[(1, "SET big <bytes 1000000>")], &rows);
 }

@@ -166,12 +166,13 @@ fn bitfield_ro(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult 
 fn bitfield(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let (key, steps) = (args[1], parse(tx, args)?);
     let Some(needed) = written_len(&steps) else { return read(tx, key, &steps, reply) };
+    let before = tx.dirty_count();
     // The string grows even for a step that then fails.
     let grows = bytes_of(current(tx, key)?.0).len() < needed;
     if grows {
         patch(tx, key, needed - 1, &[0])?;
     }
-    let mut has_written = false;
+    let mut written = 0;
     reply.array(steps.len());
     for (field, action) in steps {
         let window = field.window(&bytes_of(current(tx, key)?.0));
@@ -189,14 +190,15 @@ fn bitfield(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
             reply.null();
             continue;
         };
-        has_written |= new != old || grows && !matches!(action, Action::Get);
+        written += usize::from(new != old || grows && !matches!(action, Action::Get));
         if new != old {
             let (place, bytes) = (field.bytes(), field.with_value(window, new).to_be_bytes());
             patch(tx, key, place.start, &bytes[..place.len()])?;
         }
         reply.int(if let Action::Set(..) = action { old } else { new });
     }
-    if has_written {
+    tx.recount_changes(before, written);
+    if written > 0 {
         tx.notify(EventClass::STRING, "setbit", key);
     }
     Ok(())

@@ -155,6 +155,7 @@ fn hpersist(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
             reply.int(field.map_or(MISSING, |it| it.expiry.map_or(HAS_NO_EXPIRY, |_| CHANGED)));
             true
         });
+        hash.set_dirty_count(hash.dirty_count().min(1));
     })?)
 }
 

@@ -224,7 +224,7 @@ fn move_element(
     [from, to]: [End; 2],
 ) -> CommandResult<bool> {
     let (source, destination) = (args[1], args[2]);
-    let mut element = SmallVec::<[u8; 128]>::new();
+    let (mut element, changes_before) = (SmallVec::<[u8; 128]>::new(), tx.dirty_count());
     let events_before = tx.events().len();
     let moved = tx.edit_as::<List, _>(pop_event(from), source, |list| {
         element.extend_from_slice(&list.outermost(from)?.bytes());
@@ -244,6 +244,7 @@ fn move_element(
         tx.edit_as::<List, _>(push_event(to), destination, |list| list.push(to, &element))?;
         tx.postpone_events(events_of_source);
     }
+    tx.recount_changes(changes_before, 1);
     reply.bulk(element);
     Ok(true)
 }

@@ -110,6 +110,7 @@ fn spop(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         _ => return Err(CommandError::SYNTAX),
     };
     let mut rng = tx.rng();
+    let (before, mut size) = (tx.dirty_count(), 0);
     let takes_all = tx.edit_as::<Set, _>("spop", args[1], |set| {
         match count {
             None if set.is_empty() => {
@@ -119,6 +120,7 @@ fn spop(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
             None => {}
             Some(count) if count >= set.len() => {
                 answer_set(set, reply);
+                size = set.len();
                 return !set.is_new();
             }
             Some(count) => reply.set(count),
@@ -131,6 +133,7 @@ fn spop(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     if takes_all {
         tx.notify(EventClass::SET | EventClass::NONE_ON_REPLICAS, "spop", args[1]);
         tx.delete(args[1]);
+        tx.recount_changes(before, size);
     }
     Ok(())
 }

@@ -305,7 +305,11 @@ fn sort(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, may_store: bool) -> Comm
         return Err(CommandError::REPLY_TOO_LARGE);
     }
     let list = values.into_iter().collect();
+    let before = tx.dirty_count();
     store(tx, destination, list);
+    if count > 0 {
+        tx.recount_changes(before, count);
+    }
     reply.count(count);
     Ok(())
 }

@@ -7,9 +7,10 @@ use super::log_state::LogState;
 use super::recovery::Recovered;
 use super::schedule::{Schedule, SnapshotRequest};
 use crate::config::{AppendFsync, Config};
+use crate::dataset::ChangeCounts;
 use crate::info::Info;
 
-pub fn info(log: &LogState, schedule: &Schedule, changes: u64, info: &mut Info) {
+pub fn info(log: &LogState, schedule: &Schedule, changes: ChangeCounts, info: &mut Info) {
     let has_log = log.is_on();
     let status = |is_failed: bool| if is_failed { "err" } else { "ok" };
     let seconds = |time: Option<Duration>| time.map_or(-1, |time| time.as_secs() as i64);
@@ -18,7 +19,7 @@ pub fn info(log: &LogState, schedule: &Schedule, changes: u64, info: &mut Info) 
     let rewrites = running.is_some_and(is_rewriting) || log.start().is_some();
     info.field("loading", 0);
     info.field("async_loading", 0);
-    info.field("rdb_changes_since_last_save", changes.saturating_sub(schedule.saved_changes));
+    info.field("rdb_changes_since_last_save", changes.less(schedule.saved_changes).counted);
     info.field("rdb_bgsave_in_progress", u8::from(running.is_some() || queued.is_some()));
     info.field("rdb_last_save_time", schedule.saved_at);
     info.field("rdb_last_bgsave_status", status(schedule.failure.is_some()));

@@ -6,6 +6,7 @@ use super::backoff::Backoff;
 use super::recovery::Recovered;
 use crate::clock::Clock;
 use crate::config::Config;
+use crate::dataset::ChangeCounts;
 
 const SHORTEST_RETRY: Duration = Duration::from_secs(1);
 const LONGEST_RETRY: Duration = Duration::from_secs(60);
@@ -21,7 +22,7 @@ pub struct Running {
     pub request: SnapshotRequest,
     pub started: Instant,
     /// The count of changes that it holds.
-    pub changes: u64,
+    pub changes: ChangeCounts,
 }
 
 pub struct Schedule {
@@ -36,7 +37,7 @@ pub struct Schedule {
     /// In seconds since the Unix epoch.
     pub saved_at: u64,
     /// The count of changes that the latest snapshot holds.
-    pub saved_changes: u64,
+    pub saved_changes: ChangeCounts,
     pub saves: u64,
     /// How many keys the folder held at the start.
     pub loaded_keys: usize,
@@ -57,7 +58,7 @@ impl Schedule {
             failures_in_a_row: 0,
             retry: Backoff::new(SHORTEST_RETRY..=LONGEST_RETRY, clock.clone()),
             saved_at: clock.now_seconds(),
-            saved_changes: 0,
+            saved_changes: ChangeCounts::default(),
             saves: 0,
             loaded_keys: 0,
             last_duration: None,
@@ -68,16 +69,24 @@ impl Schedule {
     }
 
     /// `changes` counts the logged units that recovery has just replayed.
-    pub fn note_recovery(&mut self, recovered: &Recovered, changes: u64) {
+    pub fn note_recovery(&mut self, recovered: &Recovered, changes: ChangeCounts) {
         self.snapshot_size = recovered.snapshot_size;
         self.earlier_logs_size = recovered.earlier_logs_size;
-        self.saved_changes = changes.saturating_sub(recovered.units);
+        self.saved_changes =
+            changes.less(ChangeCounts { counted: recovered.units, all: recovered.units });
     }
 
     /// Whether a `save` rule is met, or the log has grown enough to be compacted.
-    pub fn is_due(&self, config: &Config, changes: u64, log_file_size: Option<u64>) -> bool {
+    pub fn is_due(
+        &self,
+        config: &Config,
+        changes: ChangeCounts,
+        log_file_size: Option<u64>,
+    ) -> bool {
         let age = self.clock.now_seconds().saturating_sub(self.saved_at);
-        let unsaved = changes.saturating_sub(self.saved_changes);
+        let ChangeCounts { counted, all } = changes.less(self.saved_changes);
+        // A script that was loaded must be saved too, though it does not count.
+        let unsaved = counted.max(all.min(1));
         let rule_is_met = config.save.iter().any(|rule| age >= rule.0 && unsaved >= rule.1.max(1));
         let percentage = config.auto_aof_rewrite_percentage;
         let is_long = |size: u64| {
@@ -90,12 +99,16 @@ impl Schedule {
 
     pub fn note_start(&mut self) {
         let request = self.queued.take().unwrap_or_default();
-        self.running = Some(Running { request, started: self.clock.instant(), changes: 0 });
+        self.running = Some(Running {
+            request,
+            started: self.clock.instant(),
+            changes: ChangeCounts::default(),
+        });
         self.number += 1;
     }
 
     /// `log_file_size` is that of the file which the snapshot has just ended.
-    pub fn note_point_in_time(&mut self, changes: u64, log_file_size: u64) {
+    pub fn note_point_in_time(&mut self, changes: ChangeCounts, log_file_size: u64) {
         self.running.iter_mut().for_each(|running| running.changes = changes);
         self.earlier_logs_size += log_file_size;
     }

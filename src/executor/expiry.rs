@@ -4,6 +4,7 @@ use super::admit::Origin;
 use super::after_unit::after_unit;
 use super::engine::Executor;
 use crate::clock::{NANOS_PER_MILLI, Nanos};
+use crate::store::Counters;
 
 const STEP: Nanos = 500_000;
 
@@ -48,14 +49,15 @@ pub fn make_room(executor: &mut Executor) {
 
 /// Removes some expired keys, as a unit. False means that the round is over or the unit has failed.
 pub fn sweep(executor: &mut Executor) -> bool {
-    let expired_before = executor.state.data.tx.counters.expired;
+    let Counters { expired: keys, expired_fields: fields, .. } = executor.state.data.tx.counters;
     let ((mut unit, reply), mut goes_on) = (executor.own_unit(Origin::Maintenance), false);
     let ran = unit.run(reply, |unit, _| {
         goes_on = unit.state.data.tx.sweep_expired().is_some();
         Ok(())
     });
-    let state = &mut executor.state;
-    state.stats.active_expiry.removed_keys += state.data.tx.counters.expired - expired_before;
+    let (stats, counters) = (&mut executor.state.stats, &executor.state.data.tx.counters);
+    stats.active_expiry.removed_keys += counters.expired - keys;
+    stats.active_expiry.removed_fields += counters.expired_fields - fields;
     after_unit(executor);
     ran.is_ok() && goes_on
 }

@@ -60,6 +60,8 @@ impl Executor {
                 break;
             }
         }
+        self.state.stats.batches += 1;
+        self.state.stats.batched_requests += done as u64;
         if self.state.data.tx.is_sweep_behind() {
             expiry::keep_up(self);
         }

@@ -69,6 +69,7 @@ pub struct TransactionStats {
 #[derive(Default)]
 pub struct ActiveExpiryStats {
     pub removed_keys: u64,
+    pub removed_fields: u64,
     /// The time of the timer's steps, and how many of them left work undone.
     pub nanos: Nanos,
     pub steps_cut_short: u64,
@@ -77,6 +78,9 @@ pub struct ActiveExpiryStats {
 pub struct Stats {
     /// By the table's ids.
     pub commands: Vec<CommandStats>,
+    /// How many batches of requests have run, and the requests in them.
+    pub batches: u64,
+    pub batched_requests: u64,
     pub error_replies: u64,
     pub errors_by_code: BTreeMap<Box<[u8]>, u64>,
     /// The next error reply is one that a script has passed on, and that its call has counted.
@@ -91,6 +95,8 @@ impl Stats {
     pub fn new(command_count: usize) -> Self {
         Self {
             commands: vec![CommandStats::default(); command_count],
+            batches: 0,
+            batched_requests: 0,
             error_replies: 0,
             errors_by_code: BTreeMap::new(),
             is_next_error_counted: false,

@@ -1,5 +1,7 @@
 //! The reply to ROLE, and the replication fields of INFO.
 
+use std::time::Duration;
+
 use super::downstream::Downstream;
 use super::upstream::{LinkStatus, Upstream};
 use crate::clock::Clock;
@@ -53,9 +55,17 @@ pub fn link_info(
     info.field("master_sync_in_progress", u8::from(status == LinkStatus::Syncing));
     info.field("slave_read_repl_offset", offset);
     info.field("slave_repl_offset", offset);
-    if !is_up {
-        info.field("master_link_down_since_seconds", clock.since(upstream.down_since).as_secs());
+    let (record, mut time_lost) = (&upstream.record, upstream.record.time_lost);
+    info.field("master_current_sync_attempts", record.recent_attempts);
+    info.field("master_total_sync_attempts", record.attempts);
+    if let Some(since) = record.up_since.filter(|_| is_up) {
+        info.field("master_link_up_since_seconds", clock.since(since).as_secs());
+    } else {
+        let down_for = clock.since(upstream.down_since);
+        info.field("master_link_down_since_seconds", down_for.as_secs());
+        time_lost += record.up_since.map_or(Duration::ZERO, |_| down_for);
     }
+    info.field("total_disconnect_time_sec", time_lost.as_secs());
     info.field("master_link_stopped", u8::from(status == LinkStatus::Stopped));
     if let Some(error) = &upstream.error {
         info.field("master_link_error", error);

@@ -334,7 +334,7 @@ impl Replication {
     /// Starts a try at the link, and gives the point to resume from, if there is one.
     pub fn open_link(&mut self, primary: &Primary) -> Result<Option<StreamPoint>, LinkError> {
         let link = self.link(primary)?;
-        link.status = LinkStatus::Connecting;
+        link.note_connecting();
         let may_resume = link.may_resume;
         let history = &self.downstream.history;
         let id = if primary.ticket.is_some() { history.id_of_last_write() } else { &history.id };

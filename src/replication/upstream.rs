@@ -1,6 +1,6 @@
 //! The primary that this server follows, and the state of the link to it.
 
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 use crate::group::Ticket;
@@ -57,6 +57,19 @@ pub(super) struct Upstream {
     /// Since when the data has been growing stale. Sentinel passes over a replica by this.
     pub down_since: Instant,
     pub may_resume: bool,
+    pub record: LinkRecord,
+}
+
+/// How the link to one primary has fared.
+#[derive(Default)]
+pub(super) struct LinkRecord {
+    /// Tries to connect: since the link was last lost, and in all.
+    pub recent_attempts: u64,
+    pub attempts: u64,
+    /// When it last came up.
+    pub up_since: Option<Instant>,
+    /// From each loss until it was up again.
+    pub time_lost: Duration,
 }
 
 impl Upstream {
@@ -73,10 +86,20 @@ impl Upstream {
             heard_at: now,
             down_since,
             may_resume,
+            record: LinkRecord::default(),
         }
     }
 
+    pub fn note_connecting(&mut self) {
+        self.status = LinkStatus::Connecting;
+        self.record.recent_attempts += 1;
+        self.record.attempts += 1;
+    }
+
     pub fn note_up(&mut self, now: Instant) {
+        if self.record.up_since.replace(now).is_some() && self.status != LinkStatus::Up {
+            self.record.time_lost += now.saturating_duration_since(self.down_since);
+        }
         (self.status, self.error, self.heard_at, self.may_resume) =
             (LinkStatus::Up, None, now, true);
     }
@@ -84,7 +107,7 @@ impl Upstream {
     /// True means that the reason is a new one.
     pub fn note_down(&mut self, error: &LinkError, now: Instant) -> bool {
         if self.status == LinkStatus::Up {
-            self.down_since = now;
+            (self.down_since, self.record.recent_attempts) = (now, 0);
         }
         self.status = match error {
             LinkError::Broken(_) => LinkStatus::Down,

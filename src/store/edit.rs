@@ -22,6 +22,8 @@ pub struct Edit<'a, T> {
     undo_key: Option<UndoBytes>,
     is_new: bool,
     change: Change,
+    /// `None` counts as one change, if there is any.
+    pub(super) counted_items: Option<usize>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -162,8 +164,11 @@ impl Tx {
             undo_key: None,
             is_new,
             change: Change::None,
+            counted_items: None,
         };
         let result = change(&mut edit);
+        let count = edit.counted_items.unwrap_or(edit.has_changed().into());
+        edit.journal.dirty_count += count as u64;
         let (changed, stays) = (edit.change, edit.value.keeps_its_key());
         if changed == Change::None {
             if self.records_events() {

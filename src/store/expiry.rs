@@ -54,6 +54,7 @@ impl Tx {
     /// Sets the database that a unit starts in, its time, and how it treats expired keys.
     #[inline]
     pub fn begin_unit(&mut self, db: usize, now: Millis, mode: ExpiryMode) {
+        self.counters.dirty_count += std::mem::take(&mut self.journal.dirty_count);
         (self.selected, self.expiry_mode) = (db, mode);
         self.set_clock(now);
     }

@@ -94,6 +94,8 @@ pub(super) struct Journal {
     pub events: Events,
     /// How many keys it has removed for having expired.
     pub expired: u64,
+    /// See [`Tx::dirty_count`].
+    pub dirty_count: u64,
 }
 
 impl Journal {
@@ -133,6 +135,7 @@ pub struct Savepoint {
     undo_buffer: usize,
     touches: usize,
     effects: EffectsEnd,
+    dirty_count: u64,
     events: usize,
     expired: u64,
 }
@@ -182,6 +185,7 @@ impl Tx {
             undo_buffer: journal.undo_buffer.0.len(),
             touches: journal.touches.len(),
             effects: journal.effects.end(),
+            dirty_count: journal.dirty_count,
             events: journal.events.len(),
             expired: journal.expired,
         }
@@ -224,6 +228,7 @@ impl Tx {
         self.journal.undo_buffer.0.truncate(savepoint.undo_buffer);
         self.journal.touches.truncate(savepoint.touches);
         self.journal.effects.truncate(savepoint.effects);
+        self.journal.dirty_count = savepoint.dirty_count;
         self.journal.events.truncate(savepoint.events);
         self.journal.expired = savepoint.expired;
         if !self.has_changes() {

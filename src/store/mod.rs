@@ -4,6 +4,7 @@ mod changes;
 mod compaction;
 mod db;
 pub mod dense;
+mod dirty_count;
 mod edit;
 mod effects;
 mod entry;
@@ -50,6 +51,7 @@ pub use prefetch::Prefetch;
 pub use reclaim::{
     bytes_being_freed, in_background as free_in_background, release_pages_in_background,
 };
+pub use reclaim::{lazy_free_counts, reset_lazy_free_count};
 pub use table::Table;
 pub use tx::{Counters, Expiry, Tx};
 pub use usage::Usage;

@@ -1,7 +1,7 @@
 //! Frees large values on another thread, so that deleting one holds nobody up.
 
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{SyncSender, sync_channel};
 
 /// A value with more items than this is worth handing over.
@@ -13,7 +13,31 @@ pub(super) const MANY_BYTES: usize = 256 << 10;
 /// When this many values are waiting, the caller frees its own.
 const MAX_WAITING: usize = 256;
 
+static PENDING: AtomicU64 = AtomicU64::new(0);
+static FREED: AtomicU64 = AtomicU64::new(0);
+
 pub fn in_background(garbage: impl Send + 'static) {
+    struct Counted;
+    impl Drop for Counted {
+        fn drop(&mut self) {
+            FREED.fetch_add(1, Relaxed);
+            PENDING.fetch_sub(1, Relaxed);
+        }
+    }
+    PENDING.fetch_add(1, Relaxed);
+    drop_in_background((garbage, Counted));
+}
+
+/// How many values wait to be freed, and how many have been.
+pub fn lazy_free_counts() -> (u64, u64) {
+    (PENDING.load(Relaxed), FREED.load(Relaxed))
+}
+
+pub fn reset_lazy_free_count() {
+    FREED.store(0, Relaxed);
+}
+
+fn drop_in_background(garbage: impl Send + 'static) {
     static QUEUE: LazyLock<SyncSender<Box<dyn Send>>> = LazyLock::new(|| {
         let (queue, waiting) = sync_channel(MAX_WAITING);
         // Without the thread the channel is closed, and callers free their own.
@@ -56,5 +80,5 @@ pub fn release_pages_in_background() {
             crate::memory::release_unused();
         }
     }
-    in_background(Release);
+    drop_in_background(Release);
 }

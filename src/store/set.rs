@@ -176,6 +176,7 @@ impl Edit<'_, Set> {
             return false;
         };
         self.record(undo);
+        self.count_changes(1);
         if let Some(effects) = self.effects() {
             effects.extend("SADD", key, &[member]);
         }
@@ -218,6 +219,7 @@ impl Edit<'_, Set> {
             Form::Large(dense) => Undo::Removed(place.start, dense.swap_remove(place.start)),
         };
         self.record(undo);
+        self.count_changes(1);
     }
 }
 

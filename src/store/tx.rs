@@ -30,8 +30,10 @@ pub enum Expiry {
 
 #[derive(Debug, Default)]
 pub struct Counters {
-    /// Committed changes. It never goes down.
+    /// The undo steps of committed units. It never goes down.
     pub changes: u64,
+    /// See [`Tx::total_dirty_count`].
+    pub(super) dirty_count: u64,
     pub expired: u64,
     pub expired_fields: u64,
     pub hits: Cell<u64>,
@@ -212,6 +214,7 @@ impl Tx {
     /// Makes `key` a string, whatever it was.
     #[inline]
     pub fn set_string(&mut self, key: &[u8], text: Text<'_>, expiry: Expiry) {
+        self.journal.dirty_count += 1;
         let (key, db) = (Key::new(key), self.selected);
         if self.records_events() {
             self.notify_if_new(db, key);
@@ -303,6 +306,7 @@ impl Tx {
         expiry: Option<Millis>,
         describe: impl FnOnce(&Value, &mut Effects),
     ) -> Option<Kind> {
+        self.journal.dirty_count += 1;
         let key = Key::new(key);
         let old = self.entry_for_write(db, key).map(|old| old.value().kind());
         if let Some(effects) = self.journal.effects(self.selected) {
@@ -331,6 +335,7 @@ impl Tx {
         let (key, db) = (Key::new(key), self.selected);
         let existed = self.entry_for_write(db, key).is_some();
         if existed {
+            self.journal.dirty_count += 1;
             self.remove(db, key);
             self.notify(class, event, key.bytes);
         }
@@ -344,6 +349,7 @@ impl Tx {
             return;
         }
         if expiry.is_some_and(|time| self.is_past(time)) {
+            self.journal.dirty_count += 1;
             self.remove(db, key);
             return self.notify(EventClass::GENERIC, "del", key.bytes);
         }
@@ -370,6 +376,7 @@ impl Tx {
     }
 
     pub fn flush(&mut self, db: usize) {
+        self.journal.dirty_count += self.dbs[db].len() as u64;
         if self.dbs[db].is_empty() {
             return self.journal.events.add_empty_flush(db);
         }
@@ -382,6 +389,7 @@ impl Tx {
     }
 
     pub fn swap(&mut self, db: usize, with: usize) {
+        self.journal.dirty_count += 1;
         if db == with {
             return;
         }
@@ -486,6 +494,7 @@ impl Tx {
     }
 
     fn finish(&mut self, db: usize, key: Key<'_>, undo: Undo, describe: impl FnOnce(&mut Effects)) {
+        self.journal.dirty_count += 1;
         self.journal.undo.push((db, undo));
         self.journal.touch(&self.observed, db, key, true);
         self.journal.effects(db).map(describe);

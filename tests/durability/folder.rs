@@ -181,13 +181,13 @@ fn the_log_is_compacted_by_itself_and_on_request() {
 }
 
 #[test]
-fn save_rules_work_without_a_log_and_count_scripts_and_functions() {
+fn save_rules_work_without_a_log_and_save_scripts_and_functions() {
     let (disk, clock) = (SimulatedDisk::default(), Clock::stopped());
     let mut config = Config { appendonly: false, ..config(AppendFsync::Always) };
     config.set("save", "100 4").unwrap();
     let (_server, mut client) = serve_with(&disk, config, &clock);
     let started = client.run("LASTSAVE").int();
-    client.run("MSET a 1 b 2").assert_ok();
+    client.run("MSET a 1 b 2 a 3").assert_ok();
     let sha = client.call(&["SCRIPT", "LOAD", "return 7"]).text();
     client.call(&["FUNCTION", "LOAD", LIBRARY]);
     assert_eq!(client.info("rdb_changes_since_last_save"), "4");

@@ -1,16 +1,20 @@
 //! The counts that tools read from INFO, beside Redis's after the same requests.
 
+use std::cell::Cell;
+use std::collections::BTreeMap;
 use std::net::SocketAddr;
 
+use crate::differential::{converse, start_servers};
 use crate::peer::PeerServer;
 use crate::support::{Client, Expect, TestServer, wait_until};
 
-const FIELDS: [&str; 7] = [
+const FIELDS: [&str; 8] = [
     "blocked_clients",
     "clients_in_timeout_table",
     "total_blocking_keys",
     "total_watched_keys",
     "total_error_replies",
+    "rdb_changes_since_last_save",
     "errorstat_",
     "cmdstat_",
 ];
@@ -122,5 +126,66 @@ fn a_script_s_error_is_counted_again_only_if_the_script_made_it() {
             client.call(&["EVAL", script, "0"]);
             counts(&mut client)
         }))
+    });
+}
+
+fn change_count(client: &mut Client) -> u64 {
+    let info = client.run("INFO persistence").text();
+    let (_, rest) = info.split_once("rdb_changes_since_last_save:").unwrap();
+    rest.lines().next().unwrap().parse().unwrap()
+}
+
+#[test]
+fn each_random_command_counts_as_many_changes_as_on_redis() {
+    let (mut before, mut differences) = ([0; 2], BTreeMap::new());
+    let (ours, theirs) = start_servers();
+    // A flush counts the expired keys that are still there, which is a matter of timing. Each
+    // conversation starts with one, and any EXEC after a request for one may run it.
+    let (is_first_step, mut may_have_queued_flush) = (Cell::new(true), false);
+    let compare = |clients: &mut [Client; 2], request: &str| {
+        let after = clients.each_mut().map(change_count);
+        let [ours, theirs] = [0, 1].map(|at| after[at] - before[at]);
+        let (is_first, flushes) = (is_first_step.take(), request.contains("\"flush"));
+        may_have_queued_flush = flushes || may_have_queued_flush && !is_first;
+        let may_flush =
+            is_first || flushes || may_have_queued_flush && request.ends_with("\"EXEC\"");
+        if ours != theirs && !may_flush {
+            let report = format!("{ours} here and {theirs} on Redis: {request:.300}");
+            differences.entry(format!("{:.10}", &request[3..])).or_insert(report);
+        }
+        before = after;
+    };
+    let start_conversation = |_| {
+        is_first_step.set(true);
+        None
+    };
+    converse(12_000, || [ours.connect(), theirs.connect()], start_conversation, compare);
+    assert!(before[1] > 1000, "the commands hardly changed anything");
+    assert!(differences.is_empty(), "{}", Vec::from_iter(differences.into_values()).join("\n"));
+}
+
+#[test]
+fn scripts_libraries_and_expired_keys_count_as_many_changes_as_on_redis() {
+    on_both(|address| {
+        let mut client = Client::connect(address);
+        let library = "#!lua name=shop\nredis.register_function('pay', function() return 1 end)";
+        client.call(&["FUNCTION", "LOAD", library]).assert_is("\"shop\"");
+        let payload = client.run("FUNCTION DUMP");
+        let mut seen = vec![change_count(&mut client)];
+        for policy in ["FLUSH", "REPLACE"] {
+            let payload = payload.as_bytes().unwrap();
+            client.call(&[&b"FUNCTION"[..], b"RESTORE", payload, policy.as_bytes()]).assert_ok();
+            seen.push(change_count(&mut client));
+        }
+        let lines = "FUNCTION DELETE shop; FUNCTION FLUSH; SCRIPT LOAD return; SCRIPT FLUSH; \
+            MSET a 1 b 2; FLUSHDB; SET a 1; SWAPDB 0 1; SET a 1; FLUSHALL; \
+            SET brief 1 PX 1; HSETEX fields PX 1 FIELDS 2 a 1 b 2";
+        for line in lines.split(';') {
+            client.run(line);
+            seen.push(change_count(&mut client));
+        }
+        wait_until("they have expired", || client.run("DBSIZE").int() == 0);
+        seen.push(change_count(&mut client));
+        seen.iter().map(|count| vec![count.to_string()]).collect()
     });
 }

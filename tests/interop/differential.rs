@@ -291,7 +291,7 @@ fn compare_data(clients: &mut [Client; 2]) -> Result<(), String> {
     }
 }
 
-fn start_servers() -> (TestServer, PeerServer) {
+pub fn start_servers() -> (TestServer, PeerServer) {
     let flags = ["--proto-max-bulk-len", "1mb", "--repl-diskless-sync-delay", "0"];
     (TestServer::start(&flags), PeerServer::start("redis", &flags))
 }
@@ -300,9 +300,8 @@ fn start_servers() -> (TestServer, PeerServer) {
 fn random_conversations_agree_with_redis() {
     let (ours, theirs) = start_servers();
     let connect = || [ours.connect(), theirs.connect()];
-    converse(40_000, connect, |seed| {
-        (seed % 2 == 1).then(|| Listeners::on_primaries(connect(), connect()))
-    });
+    let listen = |seed| (seed % 2 == 1).then(|| Listeners::on_primaries(connect(), connect()));
+    converse(40_000, connect, listen, |_, _| {});
 }
 
 #[test]
@@ -313,14 +312,16 @@ fn random_conversations_raise_the_events_that_they_do_on_a_replica_of_redis() {
     for (mut replica, primary) in replicas().into_iter().zip([ours.address, theirs.address]) {
         follow(&mut replica, primary);
     }
-    converse(8000, connect, |_| Some(Listeners::on_replicas(replicas(), connect())));
+    converse(8000, connect, |_| Some(Listeners::on_replicas(replicas(), connect())), |_, _| {});
 }
 
-/// `connect` reaches tidelock and Redis, and `listen` gives a seed its listeners.
-fn converse(
+/// `connect` reaches tidelock and Redis, and `listen` gives a seed its listeners. `after_step` is
+/// given a connection of its own to each server, and the latest request.
+pub fn converse(
     steps: u64,
     connect: impl Fn() -> [Client; 2],
     listen: impl Fn(u64) -> Option<Listeners>,
+    mut after_step: impl FnMut(&mut [Client; 2], &str),
 ) {
     let (first_seed, steps): (u64, u64) =
         (setting("TIDELOCK_SEED", 1), setting("TIDELOCK_STEPS", steps));
@@ -354,7 +355,11 @@ fn converse(
         run.pairs[2].clients.iter_mut().for_each(|client| drop(client.run("HELLO 3")));
         run.listeners = listen(seed);
         let outcome = (0..10).try_for_each(|_| {
-            (0..STEPS_BETWEEN_DUMPS).try_for_each(|_| run.step(group))?;
+            (0..STEPS_BETWEEN_DUMPS).try_for_each(|_| {
+                run.step(group)?;
+                run.history.last().inspect(|request| after_step(&mut inspectors, request));
+                Ok::<_, String>(())
+            })?;
             compare_data(&mut inspectors)
         });
         run.listeners.take().into_iter().for_each(Listeners::stop);

@@ -79,5 +79,5 @@ fn redis_exporter_gets_all_that_it_gets_from_redis_but_what_the_manual_lists() {
     let (_, table) = manual.split_once("| Metrics that only Redis gives | Why |").unwrap();
     let rows = table.lines().skip(2).take_while(|line| line.starts_with('|'));
     let listed = rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2));
-    assert_eq!(&(&theirs - &ours) - &BTreeSet::from_iter(listed), BTreeSet::new());
+    assert_eq!(&theirs - &ours, BTreeSet::from_iter(listed));
 }

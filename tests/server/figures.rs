@@ -50,10 +50,10 @@ fn the_memory_doctor_names_what_is_unusual() {
     let server = TestServer::start(&[]);
     let mut client = server.connect();
     assert!(client.run("MEMORY DOCTOR").text().contains("Nothing about it is unusual"));
-    client.run("SETRANGE big 50000000 x");
-    client.run("CONFIG SET maxmemory 50000000").assert_ok();
+    client.run("SETRANGE big 80000000 x");
+    client.run("CONFIG SET maxmemory 80000000").assert_ok();
     assert!(client.run("MEMORY DOCTOR").text().contains("over 90% of it"));
-    assert!(number(&mut client, "used_memory_peak") > 5e7);
+    assert!(number(&mut client, "used_memory_peak") > 8e7);
     client.run("DEL big").assert_is("1");
     wait_until("it is freed", || client.run("MEMORY DOCTOR").text().contains("at the peak"));
 }
@@ -86,9 +86,12 @@ fn a_key_that_nobody_reads_counts_as_expired_actively() {
     let server = ClockedServer::stopped();
     let mut client = server.connect();
     client.run("SET idle 1 PX 10").assert_ok();
+    client.run("HSETEX hash PX 10 FIELDS 2 a 1 b 2").assert_is("1");
+    client.run("HSET hash c 3").assert_is("1");
     server.clock.jump(Duration::from_secs(1));
     wait_until("it has gone", || client.info("expired_keys") == "1");
     assert_eq!(client.info("expired_keys_active"), "1");
+    wait_until("the fields have gone", || client.info("expired_subkeys_active") == "2");
 }
 
 #[test]
@@ -133,4 +136,48 @@ fn slow_calls_and_clients_closed_for_their_buffers_are_counted() {
     (0..3).for_each(|_| client.run("GET k").assert_is("nil"));
     assert!(client.info("cmdstat_get").contains(",slowlog_count=3,slowlog_time_ms_sum="));
     assert!(number(&mut client, "slowlog_commands_count") >= 3.0);
+}
+
+#[test]
+fn a_rolled_back_unit_counts_no_change_and_an_uncounted_one_is_still_saved() {
+    let server = TestServer::start(&["--save", "1 1"]);
+    let mut client = server.connect();
+    client.run("SCRIPT LOAD return");
+    wait_until("the script is saved", || client.info("rdb_saves") == "1");
+    client.run("CONFIG SET save ''").assert_ok();
+    let failing = "#!lua flags=rollback\nredis.call('SADD', 's', 1, 2) error('no')";
+    client.run("MULTI").assert_ok();
+    client.run("MSET a 1 b 2 c 3");
+    client.call(&["EVAL", failing, "0"]);
+    client.run("EXEC");
+    assert_eq!(client.info("rdb_changes_since_last_save"), "3");
+}
+
+#[test]
+fn a_replica_counts_its_attempts_and_the_time_without_its_primary() {
+    let (primary, replica) = (TestServer::start(&[]), ClockedServer::stopped());
+    let mut client = replica.connect();
+    follow(&mut client, primary.address);
+    replica.clock.jump(Duration::from_secs(3));
+    assert_eq!(client.info("master_link_up_since_seconds"), "3");
+    assert_eq!(client.info("master_total_sync_attempts"), "1");
+    drop(primary);
+    wait_until("it tries again", || client.info("master_total_sync_attempts") != "1");
+    replica.clock.jump(Duration::from_secs(5));
+    assert_eq!(client.info("total_disconnect_time_sec"), "5");
+}
+
+#[test]
+fn a_large_value_is_freed_lazily_and_a_pipeline_is_one_batch() {
+    let server = TestServer::start(&[]);
+    let mut client = server.connect();
+    client.call(&["EVAL", "for i = 1, 5000 do redis.call('SADD', 'large', 'm' .. i) end", "0"]);
+    client.run("DEL large").assert_is("1");
+    wait_until("it is freed", || client.info("lazyfree_pending_objects") == "0");
+    assert_eq!(client.info("lazyfreed_objects"), "1");
+
+    client.send_bytes(&b"PING\r\n".repeat(100));
+    (0..100).for_each(|_| client.read().assert_is("PONG"));
+    assert!(number(&mut client, "avg_pipeline_length_sum") > 100.0);
+    assert!(number(&mut client, "avg_pipeline_length") > 1.0);
 }

@@ -111,6 +111,18 @@ fn readiness_fails_for_as_long_as_a_write_would() {
 }
 
 #[test]
+fn a_server_that_can_evict_is_ready_at_its_limit() {
+    let (server, port) = MetricsPort::start(&["--maxmemory-policy", "volatile-lru"]);
+    let mut client = server.connect();
+    client.run("SETRANGE large 20000000 x").assert_is("20000001");
+    client.run("CONFIG SET maxmemory 10mb").assert_ok();
+    assert_eq!(port.readiness(), "OOM");
+    client.run("EXPIRE large 1000").assert_is("1");
+    assert_eq!(port.readiness(), "ready");
+    assert_has(&port.scrape(), &[("evicted_keys_total", 1.0)]);
+}
+
+#[test]
 fn a_scrape_is_answered_while_a_script_holds_the_executor() {
     for (threshold, code, is_busy) in [("1", "BUSY", 1.0), ("0", "STALLED", 0.0)] {
         let (server, port) = MetricsPort::start(&["--busy-reply-threshold", threshold]);

@@ -78,10 +78,14 @@ fn search(
     let stored = (!found.is_empty())
         .then(|| SortedSet::from_iter(found.iter().map(|it| (it.member, score(it)))).into());
     let event = if form == Search { "geosearchstore" } else { "georadiusstore" };
+    let (before, count) = (tx.dirty_count(), found.len());
     // The effect names the members, since another machine's trigonometry may round differently.
     store_computed_with(tx, event, destination, stored, &[], |stored, effects| {
         describe_members(destination, stored, effects);
     });
+    if count > 0 {
+        tx.recount_changes(before, count);
+    }
     Ok(())
 }
 

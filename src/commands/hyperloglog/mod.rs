@@ -64,7 +64,8 @@ fn pfadd(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         raising.extend(samples.filter(|(_, it)| it.rank > dense::get(packed, it.register)));
         in_place = raising.len() < MANY_REGISTERS;
         if !in_place {
-            raising.iter().try_for_each(|(_, sample)| sketch.raise(*sample, 0).map(drop))?;
+            // An earlier element may have raised the same register.
+            raising.retain(|(_, sample)| sketch.raise(*sample, 0).is_ok_and(|has_risen| has_risen));
         }
     } else {
         for (element, sample) in samples {
@@ -82,29 +83,38 @@ fn pfadd(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         effects.extend("PFADD", key, &[]);
         raising.iter().for_each(|(element, _)| effects.extend("PFADD", key, &[element]));
     };
-    if in_place {
+    let before = tx.dirty_count();
+    let raised = if in_place {
         let samples = raising.iter().map(|(_, sample)| *sample);
-        tx.change_as(&[], describe, |tx| raise_in_place(tx, key, samples))?;
+        tx.change_as(&[], describe, |tx| raise_in_place(tx, key, samples))?
     } else {
         store(tx, &[key], &sketch.into_changed(), describe);
-    }
+        raising.len()
+    };
+    tx.recount_changes(before, raised + usize::from(is_new));
     tx.notify(EventClass::STRING, "pfadd", key);
     Ok(())
 }
 
-/// Writes only the bytes that change in the dense HyperLogLog at `key`.
-fn raise_in_place(tx: &mut Tx, key: &[u8], samples: impl Iterator<Item = Sample>) -> CommandResult {
+/// Writes only the bytes that change in the dense HyperLogLog at `key`, and counts the raises.
+fn raise_in_place(
+    tx: &mut Tx,
+    key: &[u8],
+    samples: impl Iterator<Item = Sample>,
+) -> CommandResult<usize> {
+    let mut raised = 0;
     for sample in samples {
         let sketch = sketch_of(tx.peek(key))?.ok_or(Corrupt)?;
         let (raising, outdating) = (sketch.patch_to_raise(sample), sketch.patch_to_drop_count());
         if let Some((at, bytes)) = raising {
+            raised += 1;
             tx.patch_string(key, at, &bytes)?;
         }
         if let Some((at, bytes)) = outdating {
             tx.patch_string(key, at, &bytes)?;
         }
     }
-    Ok(())
+    Ok(raised)
 }
 
 fn pfcount(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {

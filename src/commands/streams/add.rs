@@ -252,6 +252,7 @@ fn xadd(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         if trim.as_ref().is_some_and(|trim| stream.trim(trim) > 0) {
             stream.notify("xtrim");
         }
+        stream.set_dirty_count(1);
         Ok(Some(id))
     })??;
     reply.bulk_or_null(id.map(Id::spell));

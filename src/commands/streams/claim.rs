@@ -107,10 +107,13 @@ fn xclaim(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         if last_id > position.last_id {
             stream.move_group(&claim.group, Position { last_id, ..position });
         }
-        let pending = reply.pending_len();
+        let (pending, before) = (reply.pending_len(), stream.dirty_count());
         let outcomes = ids.into_iter().map(|id| claim.take(stream, id, reply));
         let claimed = outcomes.filter(|outcome| matches!(outcome, Outcome::Claimed)).count();
         reply.finish(pending, Reply::array, claimed);
+        stream.count_changes(usize::from(
+            last_id > position.last_id && stream.dirty_count() == before,
+        ));
         stream.see_consumer(&claim.group, &claim.consumer, now, claimed > 0);
         Ok(())
     })?

@@ -54,7 +54,7 @@ fn xdelex(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
             return Ok(());
         }
         for id in ids::all_exact(texts)? {
-            reply.int(delete(stream, id, references));
+            reply.int(as_one_change(stream, |stream| delete(stream, id, references)));
         }
         Ok(())
     })?
@@ -70,11 +70,11 @@ fn xackdel(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
             return Ok(());
         };
         for id in ids::all_exact(texts)? {
-            reply.int(match stream.acknowledge(&group, &[id]) {
+            reply.int(as_one_change(stream, |stream| match stream.acknowledge(&group, &[id]) {
                 0 => NOT_FOUND,
                 // One that was deleted while it was pending counts as deleted.
                 _ => delete(stream, id, references).max(DELETED),
-            });
+            }));
         }
         Ok(())
     })?
@@ -91,6 +91,16 @@ fn delete(stream: &mut StreamEdit<'_>, id: Id, references: References) -> i64 {
     }
     stream.notify("xdel");
     DELETED
+}
+
+fn as_one_change(
+    stream: &mut StreamEdit<'_>,
+    work: impl FnOnce(&mut StreamEdit<'_>) -> i64,
+) -> i64 {
+    let before = stream.dirty_count();
+    let outcome = work(stream);
+    stream.set_dirty_count(stream.dirty_count().min(before + 1));
+    outcome
 }
 
 fn parse_options<'a>(args: Args<'a>, from: usize) -> CommandResult<(References, &'a [&'a [u8]])> {

@@ -248,17 +248,20 @@ fn xreadgroup(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         tx.edit(key, |stream: &mut StreamEdit<'_>| {
             let consumer = stream.ensure_consumer(&group, consumer, now);
             let reader = GroupRead { read: &read, group, consumer, now, claims_after };
+            let mut dirty_count = stream.dirty_count();
             let got_some = if let Some(start) = after.next() {
                 streams.begin(reply, key);
                 reader.read_pending(stream, start, reply);
                 false
             } else if reader.has_work(stream) {
                 streams.begin(reply, key);
+                dirty_count += 1;
                 reader.read_new(stream, reply)
             } else {
                 false
             };
             stream.see_consumer(&reader.group, &reader.consumer, now, got_some);
+            stream.set_dirty_count(dirty_count);
         })?;
     }
     // Any change wakes it, since it must get an error if its stream or group is deleted.

@@ -24,7 +24,7 @@ use crate::clock::Clock;
 use crate::commands::{CommandError, CommandResult};
 use crate::commit::{Commit, StreamPosition, UnitEnd, Watermark};
 use crate::config::Config;
-use crate::dataset::Dataset;
+use crate::dataset::{ChangeCounts, Dataset};
 use crate::store::Tx;
 
 pub const NO_FOLDER: &str = "this server has no data folder";
@@ -72,7 +72,7 @@ pub struct Durability {
     /// How often the log has been asked to turn on.
     times_turned_on: u64,
     /// The count of changes when a snapshot was saved in order to stop.
-    final_changes: Option<u64>,
+    final_changes: Option<ChangeCounts>,
     /// The server cannot go on, for this reason.
     fatal: Option<String>,
     watermark: Arc<Watermark>,

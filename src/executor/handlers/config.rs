@@ -162,6 +162,7 @@ fn resetstat(unit: &mut Unit<'_>, _: Args<'_>, reply: &mut Reply) -> CommandResu
     unit.state.eviction.reset_counts();
     unit.state.compaction.moved = 0;
     unit.state.shared.clients.memory.evicted.store(0, std::sync::atomic::Ordering::Relaxed);
+    crate::store::reset_lazy_free_count();
     unit.state.replication.downstream.syncs = Default::default();
     unit.state.data.catalog.reset_stats();
     unit.state.shared.clients.traffic.reset();

@@ -59,6 +59,7 @@ pub fn load_library(unit: &mut Unit<'_>, source: &[u8], replace: bool) -> Comman
     let exported = rdb::exported_source(&library).into_owned();
     state.data.catalog.add_library(library, replace)?;
     state.data.tx.add_effect(&[b"FUNCTION", b"LOAD", b"REPLACE", &exported]);
+    state.data.tx.count_change();
     state.share_library_counts();
     Ok(name)
 }
@@ -96,6 +97,7 @@ fn delete(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResu
     }
     unit.state.share_library_counts();
     unit.state.data.tx.add_effect(&[b"FUNCTION", b"DELETE", args[2]]);
+    unit.state.data.tx.count_change();
     reply.ok();
     Ok(())
 }
@@ -110,6 +112,7 @@ fn flush(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResul
     }
     flush_libraries(unit.state);
     unit.state.data.tx.add_effect(&[b"FUNCTION", b"FLUSH"]);
+    unit.state.data.tx.count_change();
     reply.ok();
     Ok(())
 }

@@ -94,7 +94,7 @@ fn doctor(unit: &mut Unit<'_>, _: Args<'_>, reply: &mut Reply) -> CommandResult 
         note(data, "count for maxmemory, which is over 90% of it. Raise it, or remove data.");
     }
     // Smaller amounts are usual in any server.
-    let is_large = |bytes: usize| bytes > (used / 2).max(32 << 20);
+    let is_large = |bytes: usize| bytes > (used / 2).max(64 << 20);
     let unused = memory.resident.unwrap_or(0).saturating_sub(used);
     let findings = [
         (memory.peak - used, "more were in use at the peak. Size the machine for that."),

@@ -113,6 +113,7 @@ fn dump_functions(unit: &mut Unit<'_>, _: Args<'_>, reply: &mut Reply) -> Comman
 }
 
 fn restore_functions(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+    let changes_before = unit.state.data.tx.dirty_count();
     if args.len() > 4 {
         let lead = b"ERR unknown subcommand or wrong number of arguments for '";
         return Err(CommandError::join(&[lead, args[1], b"'. Try FUNCTION HELP."]));
@@ -139,6 +140,7 @@ fn restore_functions(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> 
     for source in &sources {
         load_library(unit, source, false)?;
     }
+    unit.state.data.tx.recount_changes(changes_before, 1);
     reply.ok();
     Ok(())
 }

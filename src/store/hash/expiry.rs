@@ -147,6 +147,7 @@ impl Edit<'_, Hash> {
                 self.retime(&slot, expiry);
                 self.notify_field(if expiry.is_some() { "hexpire" } else { "hpersist" }, field);
                 changed.push(field);
+                self.count_changes(1);
             }
         }
         self.describe_expiry(&changed, expiry);
@@ -155,10 +156,12 @@ impl Edit<'_, Hash> {
     /// Sets fields, all with this expiry time.
     #[inline]
     pub fn set_expiring(&mut self, pairs: &[[&[u8]; 2]], time: Millis) {
+        let before = self.dirty_count();
         for [field, value] in pairs {
             self.write(&self.slot(field), Text::Bytes(value));
         }
         self.set_expiry(pairs.iter().map(|[field, _]| *field), Some(time), |_| true);
+        self.set_dirty_count(before + pairs.len());
     }
 
     pub(super) fn describe_expiry(&mut self, fields: &[&[u8]], expiry: Option<Millis>) {
@@ -196,12 +199,18 @@ impl Edit<'_, Hash> {
         }
     }
 
+    fn remove_uncounted(&mut self, slot: Slot<'_>) {
+        let before = self.dirty_count();
+        self.remove(slot);
+        self.set_dirty_count(before);
+    }
+
     /// Removes a field if it has expired, and says whether it had.
     pub(in crate::store) fn remove_if_expired(&mut self, field: &[u8]) -> bool {
         let slot = self.slot(field);
         let has_expired = self.expiry(&slot).is_some_and(|time| time < self.expiry_cutoff);
         if has_expired {
-            self.remove(slot);
+            self.remove_uncounted(slot);
             self.notify_field("hexpired", field);
         }
         has_expired
@@ -220,7 +229,7 @@ impl Edit<'_, Hash> {
                 }
             };
             (*next.bytes()).clone_into(&mut name);
-            self.remove(self.slot(&name));
+            self.remove_uncounted(self.slot(&name));
             self.notify_field("hexpired", &name);
         }
     }

@@ -211,6 +211,7 @@ impl Edit<'_, Hash> {
         let (key, limits, (hash, mut undo_writer)) = (self.key, self.limits, self.parts());
         let undo = hash.write(slot, value, limits, &mut undo_writer);
         self.record(Undo::Keyed(undo));
+        self.count_changes(1);
         if let Some(effects) = self.effects() {
             effects.extend("HSET", key, &[slot.field, &value.bytes()]);
         }
@@ -235,6 +236,7 @@ impl Edit<'_, Hash> {
             }
         };
         self.record(Undo::Keyed(undo));
+        self.count_changes(1);
         if let Some(effects) = self.effects() {
             effects.extend("HDEL", key, &[slot.field]);
         }

@@ -85,6 +85,7 @@ impl List {
 impl Edit<'_, List> {
     #[inline]
     pub fn push(&mut self, end: End, element: &[u8]) {
+        self.count_changes(1);
         let (key, (list, mut undo_writer)) = (self.key, self.parts());
         let undo = list.push(end, Encoded::of(element), &mut undo_writer);
         self.record(undo);
@@ -171,6 +172,7 @@ impl Edit<'_, List> {
             self.value.change_chunks(end, &mut changes);
             self.record(Undo::ChangedChunks(end, changes));
         }
+        self.count_changes(removed);
         let count = if end == End::Left { removed as i64 } else { -(removed as i64) };
         self.describe(b"LREM", &[&spell_int(count), element]);
         removed
@@ -179,6 +181,7 @@ impl Edit<'_, List> {
     /// Removes `count` elements from an end. `losing` sees each chunk, and how many it loses.
     #[inline]
     fn cut(&mut self, end: End, mut count: usize, mut losing: impl FnMut(&Chunk, usize)) {
+        self.count_changes(count);
         while count > 0 {
             let at = end.position(0, self.0.count());
             let chunk = self.0.get(at);

@@ -16,6 +16,7 @@ impl Edit<'_, SortedSet> {
             let small = self.value.grow();
             if !small.is_empty() {
                 self.record_unobserved(Undo::Replaced(small));
+                self.count_changes(0);
             }
         }
     }
@@ -36,6 +37,7 @@ impl Edit<'_, SortedSet> {
             self.record(Undo::Replaced(small));
         }
         let (old, Some(new)) = self.value.update(member, decide) else { return false };
+        self.count_changes(1);
         let (copy, key) = (self.copy_for_undo(member), self.key);
         self.record(match old {
             Some(score) => Undo::Scored { member: copy, score },
@@ -52,6 +54,7 @@ impl Edit<'_, SortedSet> {
     pub fn remove(&mut self, member: &[u8]) -> bool {
         let Some(score) = self.value.remove(member) else { return false };
         self.record_removal((member, score));
+        self.count_changes(1);
         let key = self.key;
         if let Some(effects) = self.effects() {
             effects.extend("ZREM", key, &[member]);
@@ -79,6 +82,7 @@ impl Edit<'_, SortedSet> {
 
     #[inline]
     fn cut(&mut self, ranks: Range<usize>, describe: impl FnOnce(&SortedSet, &[u8], &mut Effects)) {
+        self.count_changes(ranks.len());
         if ranks.is_empty() {
             return;
         }

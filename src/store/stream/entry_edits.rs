@@ -77,6 +77,7 @@ impl Edit<'_, Stream> {
             self.block_of(id).and_then(|block| Some((block.base(), block.find(id)?.offset)));
         let Some((base, offset)) = found else { return false };
         self.remove_entry(base, offset);
+        self.count_changes(1);
         let (history, key) = (self.history(), self.key);
         if id > history.max_deleted {
             self.value.0.history.max_deleted = id;
@@ -133,6 +134,7 @@ impl Edit<'_, Stream> {
             }
         }
         let (len, removed) = (self.len(), old_len - self.len());
+        self.set_dirty_count(removed);
         if removed == 0 {
             return 0;
         }

@@ -69,6 +69,7 @@ impl Edit<'_, Stream> {
         }
         let consumer = Name::from(name);
         state.add_consumer(consumer.clone(), Consumer::new(now, -1));
+        self.count_changes(1);
         let undo = Undo::CreatedConsumer { group: group.clone(), consumer: consumer.clone() };
         self.record_unobserved(undo);
         self.describe(&[b"XGROUP", b"CREATECONSUMER", self.key, group, name]);
@@ -78,6 +79,7 @@ impl Edit<'_, Stream> {
 
     /// Notes that a consumer has asked for entries. As in Redis, each server keeps its own times.
     pub fn see_consumer(&mut self, group: &Name, consumer: &Name, now: Millis, got_some: bool) {
+        self.count_changes(0);
         let Some(state) = self.value.0.group_mut(group).consumers.get_mut(consumer) else { return };
         let old = (state.seen_time, state.active_time);
         let new = (now, if got_some { now } else { state.active_time });
@@ -106,6 +108,7 @@ impl Edit<'_, Stream> {
 
     /// Makes entries pending. They exist, unless they are pending already and are being released.
     pub fn deliver(&mut self, group: &Name, ids: &[Id], delivery: &Delivery) {
+        self.count_changes(ids.len());
         for &id in ids {
             let old = self.value.0.group_mut(group).set_delivery(id, delivery.clone());
             let undo = Undo::Pending { group: group.clone(), id, old: old.map(Box::new) };
@@ -149,6 +152,7 @@ impl Edit<'_, Stream> {
         for ids in ended.chunks(MAX_IDS_IN_EFFECT) {
             self.describe_ids(None, &[b"XACK", self.key, group], ids, &[]);
         }
+        self.count_changes(ended.len());
         ended.len()
     }
 

@@ -22,6 +22,7 @@ pub fn stats(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     info.field("expired_keys", counters.expired);
     let active = &state.stats.active_expiry;
     info.field("expired_keys_active", active.removed_keys);
+    info.field("expired_subkeys_active", active.removed_fields);
     info.field("expired_time_cap_reached_count", active.steps_cut_short);
     info.field("expire_cycle_cpu_milliseconds", active.nanos / NANOS_PER_MILLI);
     state.eviction.info(state.timer.latest(), info);
@@ -61,6 +62,10 @@ fn network(state: &State, info: &mut Info) {
     }
     info.field("total_reads_processed", traffic.reads.load(Relaxed));
     info.field("total_writes_processed", traffic.writes.load(Relaxed));
+    let (requests, batches) = (state.stats.batched_requests, state.stats.batches);
+    info.field("avg_pipeline_length_sum", requests);
+    info.field("avg_pipeline_length_cnt", batches);
+    info.decimal("avg_pipeline_length", requests as f64 / batches.max(1) as f64);
     info.field("client_query_buffer_limit_disconnections", traffic.closed_for_input.load(Relaxed));
     info.field(
         "client_output_buffer_limit_disconnections",

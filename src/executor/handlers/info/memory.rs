@@ -5,7 +5,7 @@ use crate::executor::memory_use::MemoryUse;
 use crate::executor::process;
 use crate::executor::unit::Unit;
 use crate::info::Info;
-use crate::memory;
+use crate::{memory, store};
 
 pub fn memory(unit: &Unit<'_>, info: &mut Info) {
     let (state, memory) = (&*unit.state, MemoryUse::of(unit));
@@ -43,6 +43,9 @@ pub fn memory(unit: &Unit<'_>, info: &mut Info) {
     info.field("maxmemory_policy", state.config.maxmemory_policy.name());
     info.field("active_defrag_running", u8::from(state.compaction.is_running()));
     info.field("mem_allocator", memory::ALLOCATOR);
+    let (pending, freed) = store::lazy_free_counts();
+    info.field("lazyfree_pending_objects", pending);
+    info.field("lazyfreed_objects", freed);
 }
 
 pub fn keyspace(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
