@@ -14,6 +14,7 @@ mod serve;
 mod service;
 mod times;
 mod tls_flags;
+mod trace;
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -30,6 +31,7 @@ const SUBCOMMANDS: &[Subcommand] = &[
     ("compare", "Measures a Lua script against the same logic as a WATCH loop", compare::run),
     ("races", "Finds race conditions in a server's live traffic", races::run),
     ("explore", "Runs a program in every order of its clients' commands", explore::run),
+    ("trace", "Shows what a script would do, and changes nothing", trace::run),
     ("recipes", "Lists the built-in scripts, or prints one", recipes::run),
     ("check", "Checks a data folder, and can repair it", check::run),
     ("group", "Shows a failover group's members, or restarts it by force", group::run),

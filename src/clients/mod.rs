@@ -5,6 +5,7 @@
 
 mod client;
 mod conflicts;
+mod debugging;
 mod description;
 mod handshake;
 mod memory_limit;
@@ -24,6 +25,7 @@ mod watches;
 
 pub use client::{Client, Endpoints, Profile, Role};
 pub use conflicts::{Conflict, Conflicts};
+pub use debugging::{Baseline, DebuggedRun, Debugging};
 pub use description::seconds_between;
 pub use handshake::{Handshake, SyncRequest};
 pub use monitors::{MonitorLine, Monitors};

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use super::client::{Client, Profile};
+use super::debugging::Debugging;
 use super::handshake::Handshake;
 use super::pubsub::{PubSub, Subscriptions};
 use super::tracking::{Tracking, TrackingOptions};
@@ -47,8 +48,8 @@ pub struct Session {
     pub last_command: &'static str,
     /// CLIENT NO-TOUCH. The profile has a copy, for other threads.
     pub no_touch: bool,
-    /// It has asked for the debugger, and may take its next script for a dry run.
-    pub expects_debugger: bool,
+    /// Set by SCRIPT DEBUG.
+    pub debugging: Option<Box<Debugging>>,
     /// The commits that the output since the last flush could reveal.
     pub reveals: LogRange,
     /// It has written while the disk was too far behind, and must pause before its next batch.
@@ -93,7 +94,7 @@ impl Session {
             reply_mode: ReplyMode::default(),
             last_command: "NULL",
             no_touch: false,
-            expects_debugger: false,
+            debugging: None,
             reveals: LogRange::default(),
             is_ahead_of_disk: false,
             handshake: None,

@@ -34,13 +34,28 @@ impl Watches {
         tx.remove_lazily_expired();
         let raised_at_commit = (tx.changed_keys().len() - earlier_changes) as u64;
         let key = tx.observed.acquire(tx.selected(), name);
-        if self.active.find(key.spread(), |watch| watch.key == key).is_some() {
-            return tx.observed.release(key);
-        }
-        tx.observed.note_watch(key);
         let version = tx.observed.version(key) + raised_at_commit;
-        let watch = WatchedKey { key, version, expiry };
-        self.active.insert_unique(key.spread(), watch, |watch| watch.key.spread());
+        self.insert(WatchedKey { key, version, expiry }, &mut tx.observed);
+    }
+
+    /// Watches a key for commits alone, without looking at the data.
+    pub fn add_as_it_is(&mut self, observed: &mut Observed, db: usize, name: &[u8]) {
+        let key = observed.acquire(db, name);
+        self.insert(WatchedKey { key, version: observed.version(key), expiry: None }, observed);
+    }
+
+    #[inline]
+    fn insert(&mut self, watch: WatchedKey, observed: &mut Observed) {
+        if self.has(watch.key) {
+            return observed.release(watch.key);
+        }
+        observed.note_watch(watch.key);
+        self.active.insert_unique(watch.key.spread(), watch, |watch| watch.key.spread());
+    }
+
+    #[inline]
+    pub fn has(&self, key: ObservedKey) -> bool {
+        self.active.find(key.spread(), |watch| watch.key == key).is_some()
     }
 
     /// The watched keys that have changed or expired.

@@ -123,16 +123,9 @@ pub fn admit_script(
     program: &Program,
     lua_bytes: usize,
     is_read_only: bool,
-    session: &mut Session,
     state: &State,
 ) -> CommandResult<ScriptRights> {
     let flags = program.flags;
-    if std::mem::take(&mut session.expects_debugger) {
-        // redis-cli --ldb ignores the refusal of SCRIPT DEBUG, and says that nothing will be kept.
-        return Err(CommandError::Fixed(
-            "ERR the script was not run, because this connection asked for the Lua debugger, which is not supported",
-        ));
-    }
     if is_read_only && flags.declare_writes() {
         return Err(CommandError::Fixed(
             "ERR Can not execute a script with write flag using *_ro command.",

@@ -10,6 +10,7 @@ mod audit;
 mod busy;
 mod call_timer;
 mod catch_up;
+mod debugging;
 mod engine;
 mod eviction;
 mod eviction_state;

@@ -9,8 +9,8 @@ use super::engine::Executor;
 use super::shared::Shared;
 use super::table::with_renames;
 use super::unit::{CommandEntry, Handler, Unit};
+use super::{debugging, roles, turns, waits};
 use super::{eviction, expiry};
-use super::{roles, turns, waits};
 use crate::clients::Session;
 use crate::clock::{NANOS_PER_MILLI, Nanos};
 use crate::commands::{Args, CommandError, Flags, flags::*};
@@ -41,6 +41,10 @@ impl Executor {
             if !session.is_ready() {
                 break;
             }
+            let command = match session.debugging {
+                None => command,
+                Some(_) => debugging::route(command, session),
+            };
             if self.state.replication.pause.is_on()
                 && roles::wait_if_paused(&mut self.state, session, command, args, reply.protocol())
             {
@@ -173,6 +177,9 @@ pub fn execute_while_busy(
     let table =
         with_renames(&shared.config.read().rename_command).expect("the server started with them");
     with_reply_mode(session, args, reply, |session, reply| {
+        if debugging::is_stepping(session) {
+            return reply.error(busy.error().text());
+        }
         let (found, start) = (table.find(args), reply.mark());
         let request = Request {
             command: found,

@@ -39,7 +39,7 @@ pub fn run_script(
     let origin = if unit.origin.is_replay() {
         unit.origin
     } else {
-        Origin::Script(admit_script(program, vm.kept_bytes(), is_read_only, session, state)?)
+        Origin::Script(admit_script(program, vm.kept_bytes(), is_read_only, state)?)
     };
     let (limits, savepoint, db) = (limits(state), state.savepoint(), state.data.tx.selected());
     let start = reply.mark();
@@ -47,7 +47,7 @@ pub fn run_script(
 
     let (keys, arguments) = args[3..].split_at(key_count);
     let calls = Unit { state, session, origin, table, vm: None, finished_script: None };
-    let mut host = ScriptHost { unit: calls, program, request: args, may_differ: false };
+    let mut host = ScriptHost::new(calls, program, args);
     let outcome = vm.run(program, keys, arguments, &limits, &mut host, reply);
 
     let state = host.unit.state;
@@ -56,17 +56,11 @@ pub fn run_script(
         state.script_errors.backtrace.clear();
         return Err(could_differ("the script met an error, or read items in an undefined order"));
     }
-    let was_rolled_back = match outcome {
-        Outcome::Returned => false,
-        Outcome::Failed => {
-            program.flags.contains(Flags::ROLLBACK) || state.config.rollback_on_error
-        }
-        Outcome::Stopped(reason) => {
-            tracing::warn!("Script {} was stopped ({reason:?}) and rolled back", program.label);
-            state.data.catalog.has_garbage = true;
-            true
-        }
-    };
+    if let Outcome::Stopped(reason) = outcome {
+        tracing::warn!("Script {} was stopped ({reason:?}) and rolled back", program.label);
+        state.data.catalog.has_garbage = true;
+    }
+    let was_rolled_back = rolls_back(outcome, program, state);
     if was_rolled_back {
         state.roll_back_to(savepoint);
         state.stats.transactions.rollbacks += 1;
@@ -78,6 +72,17 @@ pub fn run_script(
     }
     unit.finished_script = Some(run);
     Ok(())
+}
+
+#[inline]
+pub fn rolls_back(outcome: Outcome, program: &Program, state: &State) -> bool {
+    match outcome {
+        Outcome::Returned => false,
+        Outcome::Failed => {
+            program.flags.contains(Flags::ROLLBACK) || state.config.rollback_on_error
+        }
+        Outcome::Stopped(_) => true,
+    }
 }
 
 #[inline]
@@ -94,13 +99,20 @@ pub fn limits(state: &State) -> Limits {
     }
 }
 
-struct ScriptHost<'a> {
-    unit: Unit<'a>,
+pub struct ScriptHost<'a> {
+    pub unit: Unit<'a>,
     program: &'a Program,
     request: Args<'a>,
     /// Whether a replayed script got an answer that it may not have got where it first ran. Redis
     /// before 7.0 can pass a script on in place of its effects.
     may_differ: bool,
+}
+
+impl<'a> ScriptHost<'a> {
+    #[inline]
+    pub fn new(unit: Unit<'a>, program: &'a Program, request: Args<'a>) -> Self {
+        Self { unit, program, request, may_differ: false }
+    }
 }
 
 impl Host for ScriptHost<'_> {

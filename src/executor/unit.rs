@@ -304,7 +304,12 @@ impl Unit<'_> {
 
     /// If the handler fails, its error replaces all that it did.
     #[inline(always)]
-    fn call_handler(&mut self, command: &'static CommandEntry, args: Args<'_>, reply: &mut Reply) {
+    pub fn call_handler(
+        &mut self,
+        command: &'static CommandEntry,
+        args: Args<'_>,
+        reply: &mut Reply,
+    ) {
         let (savepoint, start) = (self.state.savepoint(), reply.mark());
         if let Err(error) = self.dispatch(&command.handler, command, args, reply) {
             self.handle_error(args, error, (savepoint, start), reply);

@@ -6,6 +6,7 @@ use smallvec::SmallVec;
 
 use super::context::KEPT_BUFFER_BYTES;
 use super::convert::{push_error, push_reply, push_wrapped, trim_line_breaks};
+use super::debug::{Note, note};
 use super::inputs::{self, Lists};
 use super::lua::{RAISE, Stack};
 use super::numbers::{self, until_nul};
@@ -72,6 +73,7 @@ fn version_number(version: &str) -> u32 {
 /// Raises `{err = "ERR message"}`.
 #[cold]
 pub fn raise(stack: &mut Stack<'_>, message: &str) -> ! {
+    note(stack, |_| Note::Error(message.as_bytes()));
     push_error(stack, format!("ERR {message}").as_bytes());
     stack.raise()
 }
@@ -95,6 +97,7 @@ fn call(stack: &mut Stack<'_>, raises: bool, is_for_tonumber: bool) -> usize {
         context.with_host(|host| host.call(args, &mut reply));
     };
     if let Err(problem) = with_command(stack, run) {
+        note(stack, |_| Note::Error(problem.trim_start_matches("ERR ").as_bytes()));
         push_error(stack, problem.as_bytes());
         return if raises { RAISE } else { 1 };
     }
@@ -196,6 +199,7 @@ fn only_text<'a>(stack: &mut Stack<'a>) -> Option<&'a [u8]> {
 fn error_reply(stack: &mut Stack<'_>) -> usize {
     let text = only_text(stack).map_or(BAD_REPLY_ARGUMENT, until_nul);
     let text = text.strip_prefix(b"-").unwrap_or(text);
+    note(stack, |_| Note::ErrorReply(text));
     let text = match memchr::memchr(b' ', text).map(|space| text.split_at(space + 1)) {
         Some((_, message)) if trim_line_breaks(message).len() == message.len() => {
             Cow::Borrowed(text)
@@ -210,7 +214,10 @@ fn error_reply(stack: &mut Stack<'_>) -> usize {
 fn status_reply(stack: &mut Stack<'_>) -> usize {
     match only_text(stack) {
         Some(_) => push_wrapped(stack, &stack.context.names().ok, |stack| stack.push_copy(0)),
-        None => push_error(stack, BAD_REPLY_ARGUMENT),
+        None => {
+            note(stack, |_| Note::Error(&BAD_REPLY_ARGUMENT[b"ERR ".len()..]));
+            push_error(stack, BAD_REPLY_ARGUMENT);
+        }
     }
     1
 }
@@ -237,6 +244,7 @@ fn log(stack: &mut Stack<'_>) -> usize {
         raise(stack, "Invalid log level.");
     }
     const LONGEST_LINE: usize = 1024;
+    let is_observed = stack.context.observation.is_on();
     let mut line = || {
         let words: Vec<_> = (1..stack.args()).filter_map(|at| stack.arg_text(at)).collect();
         let spaced = words.iter().flat_map(|word| [&b" "[..], word]).skip(1).flatten();
@@ -245,6 +253,10 @@ fn log(stack: &mut Stack<'_>) -> usize {
         String::from_utf8_lossy(&line).replace(char::is_control, " ")
     };
     match level {
+        _ if is_observed => {
+            let text = line();
+            note(stack, |line| Note::Log { line, text: text.as_bytes() });
+        }
         0 => tracing::trace!("{}", line()),
         1 => tracing::debug!("{}", line()),
         2 => tracing::info!("{}", line()),

@@ -16,20 +16,28 @@ const MAX_SEARCHED_BYTES: usize = 1 << 20;
 #[derive(Default)]
 pub struct Backtrace {
     /// The innermost first.
-    frames: Vec<Frame>,
+    frames: Vec<Noted>,
     /// The names through which the functions were called, one after another.
     names: Vec<u8>,
     /// The chunk of the innermost frame.
     chunk: Vec<u8>,
-    has_more: bool,
+    pub(super) has_more: bool,
 }
 
-struct Frame {
+struct Noted {
     line: u32,
     defined_at: u32,
     name_len: u8,
-    /// It is not in the script's source, but in code that the script has compiled.
     is_loaded: bool,
+}
+
+pub(super) struct Frame<'a> {
+    pub line: u32,
+    /// 0 for a chunk's top level.
+    pub defined_at: u32,
+    pub name: Option<&'a [u8]>,
+    /// It is not in the script's source, but in code that the script has compiled.
+    pub is_loaded: bool,
 }
 
 impl Backtrace {
@@ -55,7 +63,7 @@ impl Backtrace {
             let name = name.filter(|name| name.len() <= MAX_NAME_BYTES).unwrap_or_default();
             self.names.extend_from_slice(name);
             let name_len = name.len() as u8;
-            self.frames.push(Frame { line: frame.line(), defined_at, name_len, is_loaded });
+            self.frames.push(Noted { line: frame.line(), defined_at, name_len, is_loaded });
         }
         self.has_more = self.frames.len() == MAX_FRAMES && frames.next().is_some();
     }
@@ -65,19 +73,28 @@ impl Backtrace {
         self.frames.first().map(|frame| (&self.chunk[..], frame.line))
     }
 
+    pub(super) fn frames<'a>(
+        &'a self,
+        functions: &'a FunctionNames,
+    ) -> impl Iterator<Item = Frame<'a>> {
+        let mut names = &self.names[..];
+        self.frames.iter().map(move |&Noted { line, defined_at, name_len, is_loaded }| {
+            let called_as = names.split_off(..name_len.into()).filter(|name| !name.is_empty());
+            let name = functions.0.get(&defined_at).and_then(Option::as_deref).or(called_as);
+            Frame { line, defined_at, name, is_loaded }
+        })
+    }
+
     /// One line for each frame, in the style of Lua's tracebacks. `file` stands for the source.
     pub fn describe(&self, file: &str, functions: &FunctionNames) -> Vec<String> {
-        let mut names = &self.names[..];
-        let describe = |&Frame { line, defined_at, name_len, is_loaded }: &Frame| {
-            let called_as = names.split_off(..name_len.into()).filter(|name| !name.is_empty());
-            match functions.name(defined_at, called_as) {
+        let lines =
+            self.frames(functions).map(|Frame { line, defined_at, name, is_loaded }| match name {
                 _ if is_loaded => format!("(loaded code):{line}"),
                 _ if defined_at == 0 => format!("{file}:{line}: in main chunk"),
                 Some(name) => format!("{file}:{line}: in function '{}'", name.escape_ascii()),
                 None => format!("{file}:{line}: in function <{file}:{defined_at}>"),
-            }
-        };
-        self.frames.iter().map(describe).chain(self.has_more.then(|| "...".into())).collect()
+            });
+        lines.chain(self.has_more.then(|| "...".into())).collect()
     }
 }
 
@@ -107,13 +124,5 @@ impl FunctionNames {
             entry.or_insert(name.map(|name| name.text.into()));
         }
         Self(names)
-    }
-
-    pub(super) fn name<'a>(
-        &'a self,
-        defined_at: u32,
-        called_as: Option<&'a [u8]>,
-    ) -> Option<&'a [u8]> {
-        self.0.get(&defined_at).and_then(Option::as_deref).or(called_as)
     }
 }

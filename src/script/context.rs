@@ -10,6 +10,7 @@ use mlua::ffi::LUA_GCCOLLECT;
 use rustix::time::{ClockId, clock_gettime};
 
 use super::codecs::json;
+use super::debug::Observation;
 use super::library::Registered;
 use super::lua::{Handle, HostSlot, Owner, SpareBlocks, Stack};
 use super::meter::Meter;
@@ -33,6 +34,7 @@ pub struct Context {
     /// The reply of the latest `redis.call`, as tokens that become Lua values.
     pub tokens: RefCell<Reply>,
     pub reports_lines: Cell<bool>,
+    pub observation: Observation,
     /// The state of `math.random` for scripts that do not seed it.
     pub random: Cell<u64>,
     /// Present while a library loads.
@@ -96,6 +98,7 @@ impl Context {
             names: OnceCell::new(),
             tokens: RefCell::new(Reply::for_script()),
             reports_lines: Cell::new(false),
+            observation: Observation::default(),
             random: Cell::new(fastrand::u64(..)),
             registered: RefCell::default(),
             compile_deadline: Cell::new(None),

@@ -11,6 +11,7 @@ mod catalog;
 mod codecs;
 mod context;
 mod convert;
+pub mod debug;
 mod header;
 mod heap;
 mod inputs;
@@ -56,6 +57,11 @@ pub trait Host {
 
     /// The run has raised an error or was stopped. The host may swap the backtrace for its own.
     fn failed_at(&mut self, _backtrace: &mut Backtrace) {}
+
+    /// Asked for only in a run that is traced or stepped through.
+    fn observer(&mut self) -> Option<&mut dyn debug::Observer> {
+        None
+    }
 
     /// The run has passed [`Limits::busy_after_ms`]. Called once, on the script's own thread.
     fn became_busy(&mut self) {}

@@ -16,11 +16,11 @@ use super::source::{self, InputFindings, InputUses, SyntaxError, UNKNOWN_USES};
 use super::watchdog::Watchdog;
 use super::{
     Host, Interrupter, Library, Limits, LoadError, Outcome, Program, Script, Stats, Stop, Tick,
-    convert, header, sha_of, stdlib,
+    convert, debug, header, sha_of, stdlib,
 };
 use crate::resp::Reply;
 
-const SCRIPT_CHUNK: &CStr = c"@user_script";
+pub const SCRIPT_CHUNK: &CStr = c"@user_script";
 const LIBRARY_CHUNK: &CStr = c"@user_function";
 
 const MAX_SOURCE_BYTES: usize = 64 << 20;
@@ -40,8 +40,8 @@ const URGENT_GARBAGE_BYTES: usize = 192 << 20;
 
 /// One sandboxed Lua state. Programs run only on the VM that compiled them.
 pub struct Vm {
-    state: State,
-    sandbox: Sandbox,
+    pub(super) state: State,
+    pub(super) sandbox: Sandbox,
     watchdog: Watchdog,
     heap: Heap,
     input_tables: ReusedTables,
@@ -402,6 +402,7 @@ fn report_failure(
             let command = if program.is_function() { "FUNCTION" } else { "SCRIPT" };
             format!("ERR Script killed by user with {command} KILL... It was rolled back.").into()
         }
+        Some(Stop::Timeout) if context.observation.is_on() => debug::TIMED_OUT.into(),
         Some(stop) => format!("ERR Script {}. It was rolled back.", stop_reason(stop)).into(),
         None => problem.unwrap_or_default(),
     };

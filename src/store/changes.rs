@@ -11,11 +11,12 @@ pub struct Changes<'a> {
     expiry_cutoff: Millis,
 }
 
-/// A key that was written or removed, in whichever database.
+/// A key that was written or removed.
 #[derive(Clone, Copy)]
 pub struct KeyChange<'a> {
     /// What [`Tx::change_count`] was just before it.
     pub position: usize,
+    pub db: usize,
     pub key: &'a [u8],
     /// The key or some of its fields had expired, so this is not the doing of the unit's client.
     pub is_expiry: bool,
@@ -29,11 +30,20 @@ impl<'a> Changes<'a> {
             || self.journal.events.has(EventClass::EMPTY_FLUSH)
     }
 
+    /// Each database that was emptied, or with a second number, swapped with that one.
+    pub fn databases(self) -> impl Iterator<Item = (usize, Option<usize>)> {
+        self.journal.undo.iter().filter_map(|(db, undo)| match undo {
+            Undo::Flushed(_) => Some((*db, None)),
+            Undo::Swapped { with } => Some((*db, Some(*with))),
+            _ => None,
+        })
+    }
+
     /// In order. A key may come more than once.
     pub fn keys(self) -> impl Iterator<Item = KeyChange<'a>> {
         let (steps, bytes, mut edited) = (&self.journal.undo, &self.journal.undo_buffer, None);
-        steps.iter().enumerate().flat_map(move |(position, (_, undo))| {
-            let change = |key, is_expiry| Some(KeyChange { position, key, is_expiry });
+        steps.iter().enumerate().flat_map(move |(position, &(db, ref undo))| {
+            let change = |key, is_expiry| Some(KeyChange { position, db, key, is_expiry });
             let changes = match undo {
                 Undo::Edited { step: Step::Stream(step), .. } if step.is_of_times() => [None; 2],
                 // The steps of one edit share their copy of the key.
@@ -47,8 +57,10 @@ impl<'a> Changes<'a> {
                 Undo::Displaced(old) => {
                     [change(old.key(), old.is_expired(self.expiry_cutoff)), None]
                 }
-                Undo::Moved { key, to_key, .. } => {
-                    [key, to_key].map(|key| change(&bytes[*key], false))
+                Undo::Moved { key, to_db, to_key } => {
+                    let to =
+                        change(&bytes[*to_key], false).map(|to| KeyChange { db: *to_db, ..to });
+                    [change(&bytes[*key], false), to]
                 }
                 Undo::Flushed(_) | Undo::Swapped { .. } | Undo::FieldsExpired { .. } => [None; 2],
             };

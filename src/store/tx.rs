@@ -127,6 +127,11 @@ impl Tx {
         self.seeds.borrow_mut().fork()
     }
 
+    /// Swaps the source of [`Self::rng`], so that a command's random choices can be made again.
+    pub fn replace_seeds(&mut self, seeds: fastrand::Rng) -> fastrand::Rng {
+        self.seeds.replace(seeds)
+    }
+
     /// Looks a key up on behalf of a read, which counts as a hit or a miss unless it is replayed.
     #[inline]
     pub fn entry(&self, key: &[u8]) -> Option<&Entry> {

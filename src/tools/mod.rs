@@ -2,7 +2,7 @@
 //!
 //! Imports point down this list:
 //!
-//! - The tools themselves: [`compare`] and [`races`].
+//! - The tools themselves: [`compare`], [`races`] and [`trace`].
 //! - [`workload`]: sets a scenario up, runs its requests one at a time and checks its invariant.
 //! - [`strategy`]: carries out a request as a script, as a WATCH loop or with no protection.
 //! - [`scenario`]: loads scenario files and runs their Lua functions.
@@ -21,6 +21,7 @@ pub mod races;
 pub mod scenario;
 pub mod strategy;
 pub mod target;
+pub mod trace;
 pub mod watchdog;
 pub mod wording;
 pub mod workload;

@@ -8,12 +8,15 @@ use crate::resp::Frame;
 
 /// Text from a scenario or a server, made safe for one line of a terminal and cut if it is long.
 pub fn printable(text: impl AsRef<[u8]>) -> String {
-    const MAX_CHARS: usize = 400;
-    let text = String::from_utf8_lossy(text.as_ref());
+    printable_up_to(text.as_ref(), 400)
+}
+
+pub fn printable_up_to(text: &[u8], max_chars: usize) -> String {
+    let text = String::from_utf8_lossy(text);
     let mut shown = String::new();
     for (count, letter) in text.chars().enumerate() {
         match letter {
-            _ if count == MAX_CHARS => return shown + "...",
+            _ if count == max_chars => return shown + "...",
             letter if letter.is_control() => shown.extend(letter.escape_default()),
             letter => shown.push(letter),
         }

@@ -10,7 +10,7 @@ use crate::peer::PeerServer;
 use crate::support::generator::Generator;
 use crate::support::{Client, TestServer, show};
 
-const ONLY_HERE: [&str; 7] = [
+const ONLY_HERE: [&str; 8] = [
     "conflicts",
     "script|errors",
     "group",
@@ -18,6 +18,7 @@ const ONLY_HERE: [&str; 7] = [
     "group|join",
     "group|help",
     "script|stats",
+    "script|trace",
 ];
 const WITH_MORE_ARGUMENTS: [&str; 2] = ["multi", "unwatch"];
 

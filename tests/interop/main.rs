@@ -8,6 +8,7 @@ mod tool;
 mod clients;
 mod command_table;
 mod counts;
+mod debugger;
 mod differential;
 mod etcd;
 mod failover;

@@ -4,6 +4,7 @@
 mod support;
 
 mod compiling;
+mod debugger;
 mod failures;
 mod generated;
 mod inputs;
@@ -12,5 +13,6 @@ mod recipes;
 mod sandbox;
 mod stopping;
 mod tables;
+mod tracing;
 mod units;
 mod valkey;

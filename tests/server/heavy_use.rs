@@ -109,19 +109,6 @@ fn a_hangup_does_not_end_the_server() {
 }
 
 #[test]
-fn the_script_after_a_request_for_the_debugger_is_not_run() {
-    let server = TestServer::start(&[]);
-    let (mut client, script) = (server.connect(), ["EVAL", "return redis.call('INCR', 'n')", "0"]);
-    for mode in ["YES", "SYNC"] {
-        client.call(&["SCRIPT", "DEBUG", mode]).assert_error_contains("not supported");
-        client.call(&script).assert_error_contains("was not run");
-    }
-    client.run("SCRIPT DEBUG YES");
-    client.run("SCRIPT DEBUG NO").assert_ok();
-    client.call(&script).assert_is("1");
-}
-
-#[test]
 fn pushes_arrive_while_replies_are_off_and_a_blocked_commands_reply_does_not() {
     let server = TestServer::start(&[]);
     let (mut client, mut other) = (server.connect(), server.connect());

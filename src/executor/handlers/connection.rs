@@ -172,7 +172,7 @@ fn reset(unit: &mut Unit<'_>, _: Args<'_>, reply: &mut Reply) -> CommandResult {
     unit.state.data.tx.select(0);
     unit.session.act_as(unit.state.shared.clients.users.default_user().clone());
     unit.session.is_authenticated = unit.session.login.rules().need_no_login();
-    (unit.session.reply_mode, unit.session.expects_debugger) = (ReplyMode::On, false);
+    (unit.session.reply_mode, unit.session.debugging) = (ReplyMode::On, None);
     let mut profile = unit.session.client.profile.lock();
     (profile.name, profile.no_evict, profile.no_touch) = Default::default();
     unit.session.no_touch = false;

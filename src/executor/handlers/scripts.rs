@@ -6,6 +6,7 @@ use std::sync::Arc;
 use crate::clients::Session;
 use crate::commands::{Access::*, Acl, Args, CommandError, CommandResult, Flags, Keys, flags::*};
 use crate::executor::busy::Busy;
+use crate::executor::debugging::{script_debug, script_trace};
 use crate::executor::runnable::Runnable;
 use crate::executor::script_host::{key_count, run_script};
 use crate::executor::shared::Shared;
@@ -39,8 +40,10 @@ pub const COMMANDS: &[Row] = &[
         .doc("", "Stops the script that keeps the server busy, and rolls it back."),
     Row::new("script|stats", Handler::Server(stats)).arity(2).flags(&[NO_SCRIPT, STALE]).acl(Acl::SCRIPTING)
         .doc("", "Gives the calls, errors, kills and time of each script and function that has run."),
-    Row::new("script|debug", Handler::Server(debug)).arity(3).flags(&[NO_SCRIPT]).acl(Acl::SCRIPTING)
-        .doc("NO", "Accepts only NO: there is no Lua debugger."),
+    Row::new("script|debug", Handler::Server(script_debug)).arity(3).flags(&[NO_SCRIPT]).acl(Acl::SCRIPTING)
+        .doc("YES|SYNC|NO", "Runs the next EVAL under the debugger; with SYNC, its writes are kept at the end."),
+    Row::new("script|trace", Handler::Server(script_trace)).arity(-4).flags(&[NO_SCRIPT, NO_MULTI, STALE, SKIP_MONITOR]).acl(Acl::SCRIPTING)
+        .doc("script numkeys [key ...] [arg ...]", "Runs a script, takes it back, and reports its calls, changes and time."),
 ];
 
 impl From<LoadError> for CommandError {
@@ -137,19 +140,6 @@ fn flush(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResul
     }
     record_change(unit, &[b"SCRIPT", b"FLUSH"])?;
     unit.state.data.catalog.flush_scripts();
-    reply.ok();
-    Ok(())
-}
-
-fn debug(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    let wants_debugger = args.is(2, "YES") || args.is(2, "SYNC");
-    if !wants_debugger && !args.is(2, "NO") {
-        return Err(CommandError::Fixed("ERR Use SCRIPT DEBUG YES/SYNC/NO"));
-    }
-    unit.session.expects_debugger = wants_debugger;
-    if wants_debugger {
-        return Err(CommandError::Fixed("ERR the Lua debugger is not supported"));
-    }
     reply.ok();
     Ok(())
 }

@@ -6,9 +6,14 @@ use std::ffi::{CStr, c_int};
 use mlua::ffi;
 
 use super::stack::Stack;
+use super::value::Slot;
 
 /// Reaching a level takes a walk from the top, so deep stacks are not followed to their end.
 const MAX_LEVELS: c_int = 256;
+
+unsafe extern "C-unwind" {
+    fn luaJIT_pcallhooked(thread: *mut ffi::lua_State, args: c_int, results: c_int) -> c_int;
+}
 
 /// A call of a Lua function that has not returned.
 pub struct Frame<'a> {
@@ -41,6 +46,21 @@ impl<'a> Frame<'a> {
             (!self.record.name.is_null()).then(|| CStr::from_ptr(self.record.name).to_bytes())
         }
     }
+
+    /// The variables in scope, in the order of their declarations.
+    pub fn locals(&self) -> impl Iterator<Item = (&'a [u8], Slot<'a>)> {
+        // SAFETY: Lua pushes a copy of the variable, which is popped at once. The variable itself
+        // keeps the value alive while the stack is borrowed.
+        let local = |number| unsafe {
+            let name = ffi::lua_getlocal(self.stack.thread, &self.record, number);
+            (!name.is_null()).then(|| {
+                let value = Slot::from_bits(self.stack.top().bits());
+                ffi::lua_settop(self.stack.thread, -2);
+                (CStr::from_ptr(name).to_bytes(), value)
+            })
+        };
+        (1..).map_while(local).take_while(|(name, _)| *name != b"(*temporary)")
+    }
 }
 
 impl Stack<'_> {
@@ -55,5 +75,13 @@ impl Stack<'_> {
             })
         };
         (0..MAX_LEVELS).map_while(frame).filter(|frame| frame.record.currentline > 0)
+    }
+
+    /// From inside a hook, calls the function on top so that it can still be interrupted. Its one
+    /// result, or else its error, takes its place.
+    pub fn try_call_from_hook(&mut self) -> bool {
+        self.expect_pushed(1);
+        // SAFETY: the function is there, and the call catches its own errors.
+        unsafe { luaJIT_pcallhooked(self.thread, 0, 1) == 0 }
     }
 }

@@ -12,8 +12,8 @@ use mlua::ffi;
 use parking_lot::Mutex;
 
 use super::stack::Stack;
-use crate::script::Host;
 use crate::script::context::Context;
+use crate::script::{Host, debug};
 
 /// LuaJIT is built without its FFI, but mlua's safe API, which runs scenario files, links to this.
 // SAFETY: that build of LuaJIT defines no symbol of this name, and mlua declares this signature.
@@ -244,11 +244,12 @@ impl Hook {
 }
 
 impl Context {
-    /// Turns the hook off. A request that has yet to take effect is not lost.
+    /// Turns the hook off, or back to the debugger's if that is running. A request that has yet to take effect is not lost.
     pub fn clear_hook(&self) {
+        let hook = self.observation.wants_lines().then_some(line_hook as ffi::lua_Hook);
         if let Some(Thread(thread)) = &*self.signals.hook.0.lock() {
             // SAFETY: the lock keeps the state open, and only its own thread has its context.
-            unsafe { ffi::lua_sethook(thread.as_ptr(), None, 0, 0) };
+            unsafe { ffi::lua_sethook(thread.as_ptr(), hook, ffi::LUA_MASKLINE, 0) };
         }
     }
 }
@@ -256,6 +257,15 @@ impl Context {
 unsafe extern "C-unwind" fn hook(thread: *mut ffi::lua_State, _: *mut ffi::lua_Debug) {
     // SAFETY: Lua calls this with the running thread.
     Context::on_hook(&mut unsafe { Stack::new(thread) });
+}
+
+unsafe extern "C-unwind" fn line_hook(thread: *mut ffi::lua_State, event: *mut ffi::lua_Debug) {
+    // SAFETY: Lua calls this with the running thread, and a record that has the line.
+    let (mut stack, line) = unsafe { (Stack::new(thread), (*event).currentline) };
+    // The builtins that LuaJIT has in bytecode have no lines.
+    if line > 0 {
+        debug::on_line(&mut stack, line as u32);
+    }
 }
 
 /// Identifies a state to its handles, and collects the references of those that were dropped.

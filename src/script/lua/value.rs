@@ -180,6 +180,11 @@ impl<'a> Slot<'a> {
         }
     }
 
+    /// The address of a table, a function or a coroutine.
+    pub fn identity(self) -> usize {
+        self.address::<u8>().addr()
+    }
+
     pub fn type_name(self) -> &'static str {
         match self.value() {
             Value::Nil => "nil",
