@@ -146,9 +146,11 @@ impl Session {
     /// Moves any mail behind the replies so far. False means that the connection was closed.
     #[inline]
     pub fn collect_mail(&mut self, reply: &mut Reply) -> bool {
-        if !self.client.has_mail() {
-            return true;
-        }
+        !self.client.has_mail() || self.take_mail(reply)
+    }
+
+    #[inline(never)]
+    fn take_mail(&mut self, reply: &mut Reply) -> bool {
         let mut mail = self.client.take_mail();
         reply.buffer().append(&mut mail.bytes);
         self.reveals.add(mail.reveals);

@@ -1,8 +1,7 @@
 //! A command's arguments, borrowed from the request or from the Lua stack.
 
+use std::borrow::Cow;
 use std::ops::{Deref, RangeInclusive};
-
-use smallvec::SmallVec;
 
 use super::{CommandError, CommandResult};
 use crate::resp::number::{parse_double, parse_int};
@@ -24,7 +23,9 @@ impl<'a> Deref for Args<'a> {
 impl<'a> Args<'a> {
     #[inline]
     pub fn int(self, at: usize) -> CommandResult<i64> {
-        parse_int(self[at]).ok_or(CommandError::NOT_AN_INTEGER)
+        // `ok_or` would build the error, and call its destructor, at every success.
+        let Some(value) = parse_int(self[at]) else { return Err(CommandError::NOT_AN_INTEGER) };
+        Ok(value)
     }
 
     /// An integer within `range`, with Redis's text for one outside it.
@@ -78,10 +79,12 @@ impl<'a> Args<'a> {
 
     /// The argument in upper case, to match on. One too long to be a keyword comes back empty.
     #[inline]
-    pub fn keyword(self, at: usize) -> SmallVec<[u8; 24]> {
-        let mut word = SmallVec::from_slice(if self[at].len() <= 24 { self[at] } else { &[] });
-        word.make_ascii_uppercase();
-        word
+    pub fn keyword(self, at: usize) -> Cow<'a, [u8]> {
+        match self.0[at] {
+            word if word.len() > 24 => Cow::Borrowed(&[]),
+            word if word.iter().any(u8::is_ascii_lowercase) => word.to_ascii_uppercase().into(),
+            word => Cow::Borrowed(word),
+        }
     }
 
     /// The command's name, for an error text.
@@ -104,8 +107,10 @@ pub struct Options<'a> {
 
 impl<'a> Options<'a> {
     #[inline]
-    pub fn keyword(&mut self) -> Option<SmallVec<[u8; 24]>> {
-        self.position().ok().map(|at| self.args.keyword(at))
+    pub fn keyword(&mut self) -> Option<Cow<'a, [u8]>> {
+        let word = (self.at < self.args.len()).then(|| self.args.keyword(self.at))?;
+        self.at += 1;
+        Some(word)
     }
 
     /// Takes the next argument and gives its position. A missing one is a syntax error.

@@ -89,7 +89,9 @@ fn get(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         Some(Text::Bytes(bytes)) if bytes.len() >= SHARED_FROM => {
             reply.shared_bulk(tx.share_string(args[1]).expect("a long string is held apart"));
         }
-        text => reply.bulk_or_null(text.map(Text::bytes)),
+        Some(Text::Bytes(bytes)) => reply.bulk(bytes),
+        Some(Text::Int(number)) => reply.bulk_int(number),
+        None => reply.null(),
     }
     Ok(())
 }
@@ -363,10 +365,14 @@ fn set_all_or_none(
 }
 
 fn add(tx: &mut Tx, key: &[u8], step: i64, reply: &mut Reply) -> CommandResult {
-    let (text, expiry) = current(tx, key)?;
-    let old = text.map_or(Some(0), Text::as_int).ok_or(CommandError::NOT_AN_INTEGER)?;
-    let total = old.checked_add(step).ok_or(CommandError::OVERFLOW)?;
-    tx.set_string(key, Text::Int(total), expiry);
+    let mut total = 0;
+    tx.replace_string(key, Expiry::Keep, |entry| {
+        let old = entry.map(Entry::text).transpose()?.map_or(Some(0), Text::as_int);
+        let Some(old) = old else { return Err(CommandError::NOT_AN_INTEGER) };
+        let Some(sum) = old.checked_add(step) else { return Err(CommandError::OVERFLOW) };
+        total = sum;
+        Ok(Text::Int(sum))
+    })?;
     tx.notify(EventClass::STRING, "incrby", key);
     reply.int(total);
     Ok(())

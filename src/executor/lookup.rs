@@ -22,6 +22,11 @@ impl<H> CommandEntry<H> {
     pub fn own_name(&self) -> &'static str {
         self.spec.name.rsplit('|').next().unwrap_or_default()
     }
+
+    #[inline(never)]
+    fn subcommand(&self, args: Args<'_>) -> Option<&Self> {
+        self.subcommands.iter().find(|sub| args.is(1, sub.own_name()))
+    }
 }
 
 #[derive(Clone)]
@@ -62,7 +67,7 @@ impl<H: Copy> Table<H> {
     }
 
     /// In any letter case.
-    #[inline]
+    #[inline(always)]
     pub fn by_name(&self, name: &[u8]) -> Option<&CommandEntry<H>> {
         let ends = NameEnds::of(name);
         let mut place = ends.first_slot();
@@ -80,13 +85,13 @@ impl<H: Copy> Table<H> {
     }
 
     /// The command or subcommand that `args` asks for, whatever their number.
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, args: Args<'_>) -> Option<&CommandEntry<H>> {
         let command = self.by_name(args.first()?)?;
         if command.subcommands.is_empty() || args.len() == 1 {
             return Some(command);
         }
-        command.subcommands.iter().find(|sub| args.is(1, sub.own_name()))
+        command.subcommand(args)
     }
 
     /// The error for a request that [`Self::find`] does not know.

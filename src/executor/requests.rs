@@ -83,7 +83,7 @@ impl Executor {
         &self,
         db: usize,
         requests: impl Iterator<Item = Args<'a>>,
-    ) -> SmallVec<[Found; 64]> {
+    ) -> SmallVec<[Found; 256]> {
         let (tx, mut commands, mut prefetch) =
             (&self.state.data.tx, SmallVec::new(), Prefetch::default());
         let is_worth_prefetching = tx.is_worth_prefetching(db);

@@ -15,10 +15,11 @@ use crate::script::{Backtrace, Flags, Host, Limits, Outcome, Program};
 
 /// Checks the `numkeys` of EVAL or FCALL, and gives it.
 #[inline]
-pub fn key_count(args: Args<'_>, not_a_number: CommandError) -> CommandResult<usize> {
-    match parse_int(args[2]).ok_or(not_a_number)? {
-        ..0 => Err(CommandError::Fixed("ERR Number of keys can't be negative")),
-        count if count as usize <= args.len() - 3 => Ok(count as usize),
+pub fn key_count(args: Args<'_>, not_a_number: &CommandError) -> CommandResult<usize> {
+    match parse_int(args[2]) {
+        None => Err(not_a_number.clone()),
+        Some(..0) => Err(CommandError::Fixed("ERR Number of keys can't be negative")),
+        Some(count) if count as usize <= args.len() - 3 => Ok(count as usize),
         _ => Err(CommandError::Fixed("ERR Number of keys can't be greater than number of args")),
     }
 }
@@ -35,7 +36,7 @@ pub fn run_script(
 ) -> CommandResult {
     let (program, table) = (script.program(), unit.table);
     let (state, session) = (&mut *unit.state, &mut *unit.session);
-    let vm = unit.vm.as_deref_mut().ok_or(CommandError::NOT_FROM_SCRIPT)?;
+    let Some(vm) = unit.vm.as_deref_mut() else { return Err(CommandError::NOT_FROM_SCRIPT) };
     let origin = if unit.origin.is_replay() {
         unit.origin
     } else {

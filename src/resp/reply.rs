@@ -6,7 +6,7 @@
 use std::sync::Arc;
 
 use super::Output;
-use super::number::{spell_double, spell_int};
+use super::number::spell_double;
 use super::request::{write_bulk, write_header};
 
 /// The default limit on a reply's size. It stops a request that repeats one large value.
@@ -275,7 +275,7 @@ impl Reply {
     /// An integer as a bulk string.
     #[inline]
     pub fn bulk_int(&mut self, value: i64) {
-        self.bulk(spell_int(value));
+        self.bulk(itoa::Buffer::new().format(value));
     }
 
     /// A missing string.

@@ -40,7 +40,7 @@ pub enum Rest {
 pub struct Batch<'a> {
     args: Vec<&'a [u8]>,
     /// For each request: where its arguments end, and where its bytes end.
-    ends: SmallVec<[(usize, usize); 64]>,
+    ends: SmallVec<[(usize, usize); MAX_REQUESTS]>,
     pub rest: Rest,
 }
 

@@ -93,13 +93,13 @@ impl<T: Variant> Edit<'_, T> {
         self.record_as(Change::Unobserved, undo);
     }
 
-    #[inline]
+    #[inline(always)]
     fn record_as(&mut self, change: Change, undo: T::Undo) {
         self.change = self.change.max(change);
         // A new collection is undone by removing its key.
         if !self.is_new {
             let key = *self.undo_key.get_or_insert_with(|| self.journal.copy_for_undo(self.key));
-            self.journal.undo.push((self.db, Undo::Edited { key, step: T::step(undo) }));
+            self.journal.push_undo(self.db, || Undo::Edited { key, step: T::step(undo) });
         }
     }
 

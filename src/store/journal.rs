@@ -99,6 +99,12 @@ pub(super) struct Journal {
 }
 
 impl Journal {
+    /// The step is built where it will lie. Copying one that was just written stalls the processor.
+    #[inline(always)]
+    pub fn push_undo(&mut self, db: usize, undo: impl FnOnce() -> Undo) {
+        self.undo.extend(std::iter::once_with(|| (db, undo())));
+    }
+
     #[inline]
     pub fn copy_for_undo(&mut self, bytes: &[u8]) -> UndoBytes {
         let len = bytes.len().try_into().expect("strings are limited far below 4 GiB");

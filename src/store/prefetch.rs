@@ -11,7 +11,7 @@ const MAX_KEYS: usize = 256;
 
 /// The hashes of the keys to load.
 #[derive(Default)]
-pub struct Prefetch(SmallVec<[u64; 64]>);
+pub struct Prefetch(SmallVec<[u64; MAX_KEYS]>);
 
 impl Prefetch {
     #[inline]

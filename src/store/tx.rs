@@ -4,6 +4,7 @@
 //! its effect. Nothing is final until [`Tx::commit`].
 
 use std::cell::{Cell, RefCell};
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use super::db::{Key, OwnedKey};
@@ -219,13 +220,27 @@ impl Tx {
     /// Makes `key` a string, whatever it was.
     #[inline]
     pub fn set_string(&mut self, key: &[u8], text: Text<'_>, expiry: Expiry) {
-        self.journal.dirty_count += 1;
+        let Ok(()) = self.replace_string(key, expiry, |_| Ok::<_, Infallible>(text));
+    }
+
+    /// Makes `key` the string that `make` derives from its entry, with one lookup. An error
+    /// leaves the key as it was.
+    #[inline(always)]
+    pub fn replace_string<'t, E>(
+        &mut self,
+        key: &[u8],
+        expiry: Expiry,
+        make: impl FnOnce(Option<&Entry>) -> Result<Text<'t>, E>,
+    ) -> Result<(), E> {
         let (key, db) = (Key::new(key), self.selected);
         if self.records_events() {
             self.notify_if_new(db, key);
         }
-        let (contents, walk) = (Contents::from(text), self.dbs[db].walk);
+        let walk = self.dbs[db].walk;
         let entry = self.dbs[db].get_mut(key);
+        let text = make(entry.as_deref().filter(|entry| !entry.is_expired(self.expiry_cutoff)))?;
+        self.journal.dirty_count += 1;
+        let contents = Contents::from(text);
         let old_expiry = entry.as_deref().and_then(Entry::expiry);
         let expiry = match expiry {
             Expiry::Never => None,
@@ -244,7 +259,7 @@ impl Tx {
                 entry.overwrite(contents, expiry);
                 self.dbs[db].note_expiry(key.hash, old_expiry, expiry);
                 let key = self.journal.copy_for_undo(key.bytes);
-                self.journal.undo.push((db, Undo::Overwritten { key, old, expiry: old_expiry }));
+                self.journal.push_undo(db, || Undo::Overwritten { key, old, expiry: old_expiry });
             }
             _ => self.place(db, key, contents, expiry),
         }
@@ -257,6 +272,7 @@ impl Tx {
                 }
             }
         }
+        Ok(())
     }
 
     /// Writes `patch` into a string at `offset`, padding with zeros, and gives the new length.
@@ -387,7 +403,7 @@ impl Tx {
         }
         self.touch_existing(db, &[db]);
         let old = std::mem::take(&mut self.dbs[db]);
-        self.journal.undo.push((db, Undo::Flushed(Box::new(old))));
+        self.journal.push_undo(db, || Undo::Flushed(Box::new(old)));
         if let Some(effects) = self.journal.effects(db) {
             effects.command(&[b"FLUSHDB"]);
         }
@@ -401,7 +417,7 @@ impl Tx {
         self.touch_existing(db, &[db, with]);
         self.touch_existing(with, &[db, with]);
         self.dbs.swap(db, with);
-        self.journal.undo.push((db, Undo::Swapped { with }));
+        self.journal.push_undo(db, || Undo::Swapped { with });
         self.add_effect(&[b"SWAPDB", &spell_int(db as i64), &spell_int(with as i64)]);
     }
 
@@ -439,7 +455,7 @@ impl Tx {
         for (db, new) in loaded.dbs.into_iter().enumerate() {
             self.touch_existing(db, &[db]);
             let old = std::mem::replace(&mut self.dbs[db], new);
-            self.journal.undo.push((db, Undo::Flushed(Box::new(old))));
+            self.journal.push_undo(db, || Undo::Flushed(Box::new(old)));
             self.touch_existing(db, &[db]);
         }
     }
@@ -472,7 +488,7 @@ impl Tx {
             Some(old) => self.keep_displaced(db, old),
             None => {
                 let key = self.journal.copy_for_undo(key.bytes);
-                self.journal.undo.push((db, Undo::Created { key }));
+                self.journal.push_undo(db, || Undo::Created { key });
             }
         }
     }
@@ -487,7 +503,7 @@ impl Tx {
     #[inline]
     fn keep_displaced(&mut self, db: usize, old: Entry) {
         self.snapshots.before_write(self.dbs[db].walk, &old);
-        self.journal.undo.push((db, Undo::Displaced(old)));
+        self.journal.push_undo(db, || Undo::Displaced(old));
     }
 
     pub(super) fn remove(&mut self, db: usize, key: Key<'_>) {
@@ -498,9 +514,10 @@ impl Tx {
         }
     }
 
+    #[inline(always)]
     fn finish(&mut self, db: usize, key: Key<'_>, undo: Undo, describe: impl FnOnce(&mut Effects)) {
         self.journal.dirty_count += 1;
-        self.journal.undo.push((db, undo));
+        self.journal.push_undo(db, || undo);
         self.journal.touch(&self.observed, db, key, true);
         self.journal.effects(db).map(describe);
     }

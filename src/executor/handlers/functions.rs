@@ -77,7 +77,7 @@ fn fcall<const READ_ONLY: bool>(
 ) -> CommandResult {
     let found = unit.state.data.catalog.function(args[1]);
     let (library, index) = found.ok_or(CommandError::Fixed("ERR Function not found"))?.clone();
-    let keys = key_count(args, CommandError::Fixed("ERR Bad number of keys provided"))?;
+    let keys = key_count(args, &CommandError::Fixed("ERR Bad number of keys provided"))?;
     run_script(unit, Runnable::Function(library, index), READ_ONLY, args, keys, reply)
 }
 

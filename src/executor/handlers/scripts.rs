@@ -70,7 +70,7 @@ fn eval<const READ_ONLY: bool>(
     args: Args<'_>,
     reply: &mut Reply,
 ) -> CommandResult {
-    let keys = key_count(args, CommandError::NOT_AN_INTEGER)?;
+    let keys = key_count(args, &CommandError::NOT_AN_INTEGER)?;
     let script = match unit.state.data.catalog.script_by_source(args[1]) {
         Some(script) => script.clone(),
         None => {
@@ -92,8 +92,10 @@ fn evalsha<const READ_ONLY: bool>(
     if args[1].len() != size_of::<Sha>() {
         return Err(NO_SUCH_SCRIPT);
     }
-    let keys = key_count(args, CommandError::NOT_AN_INTEGER)?;
-    let script = unit.state.data.catalog.script_by_sha(args[1]).ok_or(NO_SUCH_SCRIPT)?.clone();
+    let keys = key_count(args, &CommandError::NOT_AN_INTEGER)?;
+    let Some(script) = unit.state.data.catalog.script_by_sha(args[1]).cloned() else {
+        return Err(NO_SUCH_SCRIPT);
+    };
     run_script(unit, Runnable::Script(script), READ_ONLY, args, keys, reply)
 }
 
