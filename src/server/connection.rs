@@ -11,6 +11,7 @@ use super::batch::{Batch, BatchLimits, Rest};
 use super::buffers::{Backlog, Input, Replies};
 use super::hub::Hub;
 use super::links;
+use super::polling::{Attempt, Polling};
 use super::transport::Transport;
 use crate::clients::Session;
 use crate::commit::Lost;
@@ -41,6 +42,7 @@ pub struct Connection {
     reply: Reply,
     backlog: Backlog,
     allowance: Allowance,
+    polling: Polling,
     timer: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
 }
 
@@ -63,6 +65,7 @@ impl Connection {
             reply: Reply::for_connection(),
             backlog: Backlog::default(),
             allowance: Allowance::default(),
+            polling: Polling::default(),
             timer: None,
         })
     }
@@ -87,6 +90,9 @@ impl Connection {
         loop {
             if self.can_run() || std::mem::take(&mut self.has_more_to_read) {
                 tokio::task::yield_now().await;
+            } else if let Some(attempt) = self.polling.start(self.session.client.id) {
+                let has_caught_request = self.poll_for_request(attempt).await;
+                self.polling.finish(has_caught_request);
             }
             if let Event::Deadline = poll_fn(|context| self.poll_event(context)).await? {
                 self.pass_deadline().await?;
@@ -117,6 +123,17 @@ impl Connection {
                 return Ok(());
             }
         }
+    }
+
+    /// Lets the thread look for events and run other tasks, but not sleep.
+    async fn poll_for_request(&mut self, attempt: Attempt) -> bool {
+        while self.session.is_ready() && attempt.goes_on() {
+            tokio::task::yield_now().await;
+            if poll_fn(|context| Poll::Ready(self.transport.is_readable(context))).await {
+                return true;
+            }
+        }
+        false
     }
 
     /// For `maxmemory-clients`.

@@ -102,6 +102,11 @@ impl Transport {
         })
     }
 
+    /// Whether the runtime has seen bytes arrive.
+    pub fn is_readable(&self, context: &mut Context<'_>) -> bool {
+        self.stream.poll_read_ready(context).is_ready()
+    }
+
     /// Reads once.
     #[inline]
     pub fn poll_read(
