@@ -78,6 +78,19 @@ impl Spec {
             .zip([first].into_iter().chain(std::iter::repeat(rest)))
     }
 
+    /// The position of the first key that `is_it` says yes to.
+    #[inline]
+    pub fn find_key(&self, args: Args<'_>, is_it: impl Fn(&[u8], Access) -> bool) -> Option<usize> {
+        match (self.keys, self.access_by, args.get(1)) {
+            (Keys::None, ..) => None,
+            // Most commands have one key, and listing it would cost more than judging it.
+            (Keys::Range { first: 1, last: 1, .. }, None, Some(key)) => {
+                is_it(key, self.access[0]).then_some(1)
+            }
+            _ => self.keys_with_access(args).find(|&(at, how)| is_it(args[at], how)).map(|it| it.0),
+        }
+    }
+
     /// The first option in `args` that makes the command read keys which it does not name.
     #[inline]
     pub fn option_reading_any_key(&self, args: Args<'_>) -> Option<&'static str> {

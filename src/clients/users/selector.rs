@@ -2,7 +2,7 @@
 
 use super::command_rules::{CommandRules, KnownCommands, SYNTAX};
 use super::is_one_word;
-use crate::commands::{Access, Args, ChannelKind, Channels, Keys, Spec};
+use crate::commands::{Access, Args, ChannelKind, Channels, Spec};
 use crate::resp::glob;
 
 const AFTER_ALL_KEYS: &str = "Adding a pattern after the * pattern (or the 'allkeys' flag) is not valid and does not have any effect. Try 'resetkeys' to start with an empty list of patterns";
@@ -186,15 +186,13 @@ impl Selector {
         if !self.commands.allow(id, spec, args) {
             return Err(Denial::Command);
         }
-        if let Some(keys) = &self.keys
-            && !matches!(spec.keys, Keys::None)
-        {
-            for (at, access) in spec.keys_with_access(args) {
+        if let Some(keys) = &self.keys {
+            let is_denied = |key: &[u8], access| {
                 let needed = Rights::needed_for(access);
-                if !keys.iter().any(|(rights, it)| rights.contains(needed) && it.matches(args[at]))
-                {
-                    return Err(Denial::Key(at));
-                }
+                !keys.iter().any(|(rights, it)| rights.contains(needed) && it.matches(key))
+            };
+            if let Some(at) = spec.find_key(args, is_denied) {
+                return Err(Denial::Key(at));
             }
         }
         match refused_channel(spec, args, |name, kind| self.allows_channel(name, kind)) {
