@@ -39,7 +39,7 @@ impl<'a, 'b> SessionData<'a, 'b> {
     pub fn new(host: &'a mut ScriptHost<'b>, baseline: &'a mut Baseline) -> Self {
         let Unit { state, session, .. } = &mut host.unit;
         state.data.tx.set_clock(baseline.time);
-        let has_moved_on = state.data.committed_changes() != baseline.changes;
+        let has_moved_on = state.data.committed_changes().all != baseline.changes;
         let has_changed_keys = session.watches.changed(&state.data.tx).next().is_some();
         Self { host, baseline, has_moved_on, has_changed_keys, named: HashSet::new() }
     }

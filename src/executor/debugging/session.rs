@@ -98,10 +98,10 @@ fn record(
     is_read_only: bool,
     reply: &mut Reply,
 ) -> CommandResult {
-    let (keys, arguments) = args[3..].split_at(key_count(args, CommandError::NOT_AN_INTEGER)?);
+    let (keys, arguments) = args[3..].split_at(key_count(args, &CommandError::NOT_AN_INTEGER)?);
     let debugger = Debugger::new(unit.vm()?.0, args[1], [keys, arguments], reply.protocol())?;
     let data = &unit.state.data;
-    let (time, changes) = (data.tx.now(), data.committed_changes());
+    let (time, changes) = (data.tx.now(), data.committed_changes().all);
     let baseline = Baseline { time, changes, has_unwatched_keys: false };
     unit.session.watches.drop_all();
     let mut run = DebuggedRun { debugger, is_read_only, baseline };

@@ -43,7 +43,7 @@ struct Tracer<'a, 'b> {
 /// `args` from the script on are those of EVAL.
 pub fn script_trace(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let is_read_only = admit_as_eval(unit, &args[2..], reply)?;
-    let key_count = key_count(Args(&args[1..]), CommandError::NOT_AN_INTEGER)?;
+    let key_count = key_count(Args(&args[1..]), &CommandError::NOT_AN_INTEGER)?;
     let (keys, arguments) = args[4..].split_at(key_count);
     let script = unit.vm()?.0.compile(args[2])?;
     dry_run::with_host(unit, &script.program, is_read_only, |vm, host, limits| {
