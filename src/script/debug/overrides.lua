@@ -1,7 +1,7 @@
 -- Stands in for some of the globals while a run is observed. Returns the function that swaps them.
 --
--- The debugger runs a script more than once, and each run must go the same way. So what could vary is
--- passed through `native.remember`, and what cannot be remembered is reported.
+-- The debugger runs a script more than once, and each run must go the same way. So what could
+-- vary is passed through `native.remember`, and what cannot be remembered is reported.
 
 -- luacheck: std luajit, max line length 100
 
