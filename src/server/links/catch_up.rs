@@ -37,7 +37,10 @@ pub async fn send(
     let StreamPoint { id, offset, db } = goal.end.clone();
     let stored = match link.keep_alive(find_units(hub, goal, theirs.into())).await? {
         Ok(Some(stored)) => stored,
-        Ok(None) => return Ok(false),
+        Ok(None) => {
+            tracing::info!("A member is too far back to catch up from this one's log");
+            return Ok(false);
+        }
         Err(error) => {
             tracing::warn!("A member cannot catch up from this one's log: {error}");
             return Ok(false);
