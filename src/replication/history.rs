@@ -72,6 +72,13 @@ impl History {
         self.former = streams.split_off(streams.len().saturating_sub(MAX_FORMER_IDS));
     }
 
+    /// Takes the former ids of data whose tail after `offset` has been dropped.
+    pub fn remember_until(&mut self, mut streams: Vec<FollowedStream>, offset: u64) {
+        streams.truncate(1 + streams.partition_point(|(_, until)| *until < offset));
+        streams.iter_mut().for_each(|(_, until)| *until = offset.min(*until));
+        self.former = streams.split_off(streams.len().saturating_sub(MAX_FORMER_IDS));
+    }
+
     /// Moves on to `end` without the bytes before it, so the backlog starts there.
     pub fn skip_to(&mut self, end: UnitEnd) {
         (self.start, self.offset, self.db) = (end.offset, end.offset, end.db);
@@ -165,6 +172,14 @@ mod tests {
                 assert!(read == all[from as usize..]);
             }
         }
+    }
+
+    #[test]
+    fn data_whose_tail_is_dropped_still_goes_by_the_id_that_it_was_written_under() {
+        let mut history = History::starting_at("new".into(), 20, 0);
+        history.remember_until(vec![("a".into(), 10), ("b".into(), 25), ("c".into(), 30)], 20);
+        assert_eq!(history.former, [("a".into(), 10), ("b".into(), 20)]);
+        assert_eq!(history.id_of_last_write(), "b");
     }
 
     #[test]

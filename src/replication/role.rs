@@ -15,6 +15,7 @@ use crate::clock::Clock;
 use crate::commands::{CommandError, CommandResult};
 use crate::commit::{Commit, StreamPosition, UnitEnd};
 use crate::config::Config;
+use crate::durability::history::FollowedStream;
 use crate::group::{Access, Group, Position, Role, Ticket, stream_id};
 use crate::info::Info;
 use crate::random_id::random_id;
@@ -354,6 +355,16 @@ impl Replication {
             self.failover = aborted.filter(|_| !may_have_taken_over);
             self.attention.notify_one();
         }
+    }
+
+    /// The data has dropped all after `offset` of the `streams` that it had followed. It goes on
+    /// listing those, since a later primary may never have heard of the present one's.
+    pub fn note_tail_dropped(&mut self, mut streams: Vec<FollowedStream>, offset: u64) {
+        let group = self.group_position().group;
+        streams.retain(|(id, _)| {
+            Position::in_stream(id.as_bytes(), 0).is_some_and(|it| it.group == group)
+        });
+        self.downstream.history.remember_until(streams, offset);
     }
 
     /// Makes the next try at the link ask for a snapshot.

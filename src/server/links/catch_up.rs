@@ -185,7 +185,12 @@ async fn drop_tail(
     };
     let start = StreamPoint { id: id.into(), offset, db };
     hub.with_executor(|executor| match rebuilt.map_err(io::Error::from).flatten() {
-        Ok((tx, rest)) => executor.adopt_snapshot(primary, start, tx, &rest),
+        Ok((tx, rest)) => {
+            let streams = executor.replication().downstream.followed_streams();
+            executor.adopt_snapshot(primary, start, tx, &rest)?;
+            executor.replication().note_tail_dropped(streams, from);
+            Ok(())
+        }
         Err(error) => {
             executor.replication().ask_for_full_sync(primary)?;
             Err(broken(format!("a full sync must replace the data after offset {from}: {error}")))
