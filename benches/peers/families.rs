@@ -110,6 +110,7 @@ const FAMILIES: &[(&str, &str, &[&str])] = &[
             "PFCOUNT seen",
             "PFADD few visitor:<10>; PFCOUNT seen few",
             "PFMERGE all seen",
+            "PFADD sparse visitor:<1000>; EXISTS sparse",
             "PFADD new <20 times: <1000000>>; PFCOUNT new; DEL new",
         ],
     ),

@@ -52,6 +52,7 @@ fn geoadd(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     Ok(())
 }
 
+#[inline]
 fn position(set: Option<&SortedSet>, member: &[u8]) -> Option<Point> {
     set?.score(member).map(point_of)
 }

@@ -19,6 +19,7 @@ pub fn parse_point(args: Args<'_>, at: usize) -> CommandResult<Point> {
 }
 
 /// The metres in the unit at `at`.
+#[inline]
 pub fn parse_unit(args: Args<'_>, at: usize) -> CommandResult<f64> {
     let units = [("M", 1.0), ("KM", 1000.0), ("FT", 0.3048), ("MI", 1609.34)];
     let metres = units.into_iter().find_map(|(name, metres)| args.is(at, name).then_some(metres));

@@ -1,7 +1,8 @@
 //! The dense encoding: six bits for each register, from the lowest bit of the first byte up.
 //! So each group of three bytes holds four registers.
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x16, u8x32, u32x8};
 
 use super::registers::{REGISTERS, Registers, Sample};
 
@@ -9,62 +10,53 @@ pub const LEN: usize = REGISTERS / 4 * 3;
 
 pub type Packed = [u8; LEN];
 
-#[inline(always)]
-fn unpack_group([low, middle, high]: [u8; 3]) -> [u8; 4] {
-    let bits = u32::from(low) | u32::from(middle) << 8 | u32::from(high) << 16;
-    (bits & 0x3f | bits << 2 & 0x3f00 | bits << 4 & 0x3f_0000 | bits << 6 & 0x3f00_0000)
-        .to_le_bytes()
-}
-
-#[inline(always)]
-fn pack_group([a, b, c, d]: [u8; 4]) -> [u8; 3] {
-    [a | b << 6, b >> 2 | c << 4, c >> 4 | d << 2]
-}
-
-#[inline]
-pub fn get(packed: &Packed, register: usize) -> u8 {
-    unpack_group(packed.as_chunks().0[register / 4])[register % 4]
-}
-
 /// The offset of the sample's group and its new bytes, if the sample raises its register.
 #[inline]
-pub fn raised_group(
-    packed: &Packed,
-    Sample { register, rank }: Sample,
-) -> Option<(usize, [u8; 3])> {
-    let mut group = unpack_group(packed.as_chunks().0[register / 4]);
-    let old = std::mem::replace(&mut group[register % 4], rank);
-    (rank > old).then(|| (register / 4 * 3, pack_group(group)))
+pub fn raised_group(packed: &Packed, sample: Sample) -> Option<(usize, [u8; 3])> {
+    let (at, shift) = (sample.register / 4 * 3, sample.register % 4 * 6);
+    let bits = u32::from_le_bytes([packed[at], packed[at + 1], packed[at + 2], 0]);
+    let [group @ .., _] = (bits & !(0x3f << shift) | u32::from(sample.rank) << shift).to_le_bytes();
+    (u32::from(sample.rank) > bits >> shift & 0x3f).then_some((at, group))
 }
 
 /// Raises each of `union` to the same register of `packed`.
 pub fn merge_into(packed: &Packed, union: &mut Registers) {
-    dispatch!(Level::new(), _ => merge_blocks(packed, union));
+    dispatch!(Level::new(), simd => merge_rows(simd, packed, union));
 }
 
-/// Unpacking and comparing are two loops, since the compiler vectorizes each only by itself.
+/// Takes eight groups at a time, and moves each into a word of its own.
 #[inline(always)]
-fn merge_blocks(packed: &Packed, union: &mut Registers) {
-    const GROUPS: usize = 256;
-    let mut block = [[0; 4]; GROUPS];
-    let sources = packed.as_chunks().0.as_chunks::<GROUPS>().0;
-    for (source, union) in sources.iter().zip(union.as_chunks_mut::<{ 4 * GROUPS }>().0) {
-        for (ranks, &group) in block.iter_mut().zip(source) {
-            *ranks = unpack_group(group);
-        }
-        for (highest, &rank) in union.iter_mut().zip(block.as_flattened()) {
-            *highest = rank.max(*highest);
-        }
+fn merge_rows<S: Simd>(simd: S, packed: &Packed, union: &mut Registers) {
+    #[rustfmt::skip]
+    const TO_WORDS: [u8; 32] = [
+        0, 1, 2, 2, 3, 4, 5, 5, 6, 7, 8, 8, 9, 10, 11, 11,
+        4, 5, 6, 6, 7, 8, 9, 9, 10, 11, 12, 12, 13, 14, 15, 15,
+    ];
+    for (row, union) in packed.as_chunks::<24>().0.iter().zip(union.as_chunks_mut().0) {
+        let halves =
+            u8x16::from_slice(simd, &row[..16]).combine(u8x16::from_slice(simd, &row[8..]));
+        let bits: u32x8<S> =
+            halves.swizzle_dyn_within_blocks(u8x32::load_array(simd, TO_WORDS)).bitcast();
+        let ranks =
+            bits & 0x3f | bits << 2 & 0x3f00 | bits << 4 & 0x3f_0000 | bits << 6 & 0x3f00_0000;
+        u8x32::load_array_ref(simd, union).max(ranks.bitcast::<u8x32<S>>()).store_array(union);
     }
 }
 
 pub fn pack(registers: &Registers, packed: &mut [u8]) {
-    dispatch!(Level::new(), _ => pack_groups(registers, packed));
+    dispatch!(Level::new(), simd => pack_rows(simd, registers, packed));
 }
 
 #[inline(always)]
-fn pack_groups(registers: &Registers, packed: &mut [u8]) {
-    for (group, &ranks) in packed.as_chunks_mut().0.iter_mut().zip(registers.as_chunks().0) {
-        *group = pack_group(ranks);
+fn pack_rows<S: Simd>(simd: S, registers: &Registers, packed: &mut [u8]) {
+    let to_groups = u8x16::load_array(simd, [0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14, 0, 0, 0, 0]);
+    for (row, ranks) in packed.as_chunks_mut::<24>().0.iter_mut().zip(registers.as_chunks().0) {
+        let ranks: u32x8<S> = u8x32::load_array_ref(simd, ranks).bitcast();
+        let bits =
+            ranks & 0x3f | ranks >> 2 & 0xfc0 | ranks >> 4 & 0x3_f000 | ranks >> 6 & 0xfc_0000;
+        let bytes = bits.bitcast::<u8x32<S>>();
+        let halves = bytes.swizzle_dyn_within_blocks(u8x32::block_splat(to_groups)).to_array();
+        row[..12].copy_from_slice(&halves[..12]);
+        row[12..].copy_from_slice(&halves[16..28]);
     }
 }

@@ -61,7 +61,7 @@ fn pfadd(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let mut raising = SmallVec::<[(&[u8], Sample); 16]>::new();
     let mut in_place = false;
     if let Some(packed) = sketch.dense_registers() {
-        raising.extend(samples.filter(|(_, it)| it.rank > dense::get(packed, it.register)));
+        raising.extend(samples.filter(|(_, it)| dense::raised_group(packed, *it).is_some()));
         in_place = raising.len() < MANY_REGISTERS;
         if !in_place {
             // An earlier element may have raised the same register.

@@ -3,7 +3,8 @@
 //! An element's hash picks a register, and its other bits give a rank: the position of the first 1.
 //! A register holds the highest rank that it has seen, or 0.
 
-use fearless_simd::{Level, dispatch};
+use fearless_simd::prelude::*;
+use fearless_simd::{Level, dispatch, u8x64};
 
 const INDEX_BITS: u32 = 14;
 pub const REGISTERS: usize = 1 << INDEX_BITS;
@@ -54,25 +55,61 @@ fn murmur_64a(bytes: &[u8], seed: u64) -> u64 {
 }
 
 pub fn histogram(registers: &Registers) -> Histogram {
-    dispatch!(Level::new(), _ => count_each_rank(registers))
+    dispatch!(Level::new(), simd => count_ranks(simd, registers))
 }
 
-/// The ranks lie close together, so one SIMD pass for each is quicker than one pass that tallies all.
+/// Most registers share a few low ranks. Each of those gets a SIMD pass, and the rest are tallied.
 #[inline(always)]
-fn count_each_rank(registers: &Registers) -> Histogram {
-    const LANES: usize = 128;
-    let (mut histogram, mut left) = ([0; 64], REGISTERS as u32);
-    let mut rank = registers.iter().fold(u8::MAX, |least, &rank| least.min(rank));
-    while left > 0 {
-        let mut counts = [0u8; LANES];
-        for row in registers.as_chunks::<LANES>().0 {
-            for (count, &register) in counts.iter_mut().zip(row) {
-                *count += u8::from(register == rank);
-            }
+fn count_ranks<S: Simd>(simd: S, registers: &Registers) -> Histogram {
+    const FEW: u32 = 512;
+    let (rows, mut least) = (registers.as_chunks().0, u8x64::splat(simd, u8::MAX));
+    for row in rows {
+        least = least.min(u8x64::load_array_ref(simd, row));
+    }
+    let (mut histogram, mut rank, mut left) = ([0; 64], least.reduce_min(), REGISTERS as u32);
+    while left > FEW {
+        let mut count = 0;
+        for row in rows {
+            count += u8x64::load_array_ref(simd, row).simd_eq(rank).to_bitmask().count_ones();
         }
-        let count = counts.iter().map(|&count| u32::from(count)).sum();
         histogram[usize::from(rank)] = count;
         (rank, left) = (rank + 1, left - count);
     }
+    for row in rows {
+        for lane in Ones(u8x64::load_array_ref(simd, row).simd_ge(rank).to_bitmask()) {
+            histogram[usize::from(row[lane])] += 1;
+        }
+    }
     histogram
+}
+
+/// The registers of `new` that are higher than in `old`, in order.
+pub fn higher(new: &Registers, old: &Registers) -> Vec<Sample> {
+    dispatch!(Level::new(), simd => compare_rows(simd, new, old))
+}
+
+#[inline(always)]
+fn compare_rows<S: Simd>(simd: S, new: &Registers, old: &Registers) -> Vec<Sample> {
+    let mut samples = Vec::new();
+    for (at, (row, old)) in new.as_chunks().0.iter().zip(old.as_chunks().0).enumerate() {
+        let is_higher = u8x64::load_array_ref(simd, row).simd_gt(u8x64::load_array_ref(simd, old));
+        for lane in Ones(is_higher.to_bitmask()) {
+            samples.push(Sample { register: at * row.len() + lane, rank: row[lane] });
+        }
+    }
+    samples
+}
+
+/// The positions of the bits that are set, from the lowest up.
+struct Ones(u64);
+
+impl Iterator for Ones {
+    type Item = usize;
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<usize> {
+        let lowest = (self.0 != 0).then_some(self.0.trailing_zeros() as usize);
+        self.0 &= self.0.wrapping_sub(1);
+        lowest
+    }
 }

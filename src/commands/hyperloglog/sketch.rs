@@ -27,7 +27,8 @@ pub struct Sketch<'a>(Cow<'a, [u8]>);
 /// Reading.
 impl<'a> Sketch<'a> {
     pub fn empty() -> Self {
-        Self([&b"HYLL"[..], &[SPARSE], &[0; 11], &sparse::EMPTY].concat().into())
+        // One XZERO stands for all the registers.
+        Self(b"HYLL\x01\0\0\0\0\0\0\0\0\0\0\0\x7f\xff".into())
     }
 
     /// Checks the header and the length. Sparse opcodes are checked only as they are read.
@@ -106,6 +107,7 @@ impl<'a> Sketch<'a> {
 /// Changing a copy. A sparse value that would grow past `sparse_max_bytes` turns dense.
 impl Sketch<'_> {
     /// Says whether the register was lower.
+    #[inline]
     pub fn raise(&mut self, sample: Sample, sparse_max_bytes: usize) -> Result<bool, Corrupt> {
         if self.dense_registers().is_none() {
             match self.raise_sparse(sample, &mut Cursor::default(), sparse_max_bytes)? {
@@ -124,16 +126,11 @@ impl Sketch<'_> {
         union: &Registers,
         sparse_max_bytes: usize,
     ) -> Result<(), Corrupt> {
-        const BLOCK: usize = 16;
-        let (own, mut cursor) = (self.registers()?, Cursor::default());
-        let blocks = union.as_chunks::<BLOCK>().0.iter().zip(own.as_chunks::<BLOCK>().0);
-        for (block, _) in blocks.enumerate().filter(|(_, (new, old))| new != old) {
-            for register in (block * BLOCK..(block + 1) * BLOCK).filter(|&at| union[at] > own[at]) {
-                let sample = Sample { register, rank: union[register] };
-                if self.raise_sparse(sample, &mut cursor, sparse_max_bytes)?.is_none() {
-                    self.set_dense(union);
-                    return Ok(());
-                }
+        let mut cursor = Cursor::default();
+        for sample in registers::higher(union, &self.registers()?) {
+            if self.raise_sparse(sample, &mut cursor, sparse_max_bytes)?.is_none() {
+                self.set_dense(union);
+                break;
             }
         }
         Ok(())
@@ -157,6 +154,9 @@ impl Sketch<'_> {
             return Ok(None);
         }
         *cursor = split.previous;
+        if let Cow::Borrowed(bytes) = self.0 {
+            self.0 = with_room_to_grow(bytes).into();
+        }
         split.apply(self.0.to_mut(), HEADER_LEN);
         Ok(Some(true))
     }
@@ -185,4 +185,10 @@ impl Sketch<'_> {
         bytes[COUNT].copy_from_slice(&count.to_le_bytes());
         bytes
     }
+}
+
+fn with_room_to_grow(bytes: &[u8]) -> Vec<u8> {
+    let mut copy = Vec::with_capacity(bytes.len() + 128);
+    copy.extend_from_slice(bytes);
+    copy
 }

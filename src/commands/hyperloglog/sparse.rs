@@ -11,12 +11,8 @@
 
 use std::ops::Range;
 
-use smallvec::SmallVec;
-
 use super::registers::{Corrupt, REGISTERS, Sample};
 
-/// One XZERO for all registers.
-pub const EMPTY: [u8; 2] = [0x7f, 0xff];
 pub const MAX_VALUE: u8 = 32;
 const MAX_VAL_RUN: usize = 4;
 const MAX_ZERO_RUN: usize = 64;
@@ -50,17 +46,9 @@ fn runs(opcodes: &[u8]) -> impl Iterator<Item = Run> {
     std::iter::from_fn(move || run_at(opcodes, at).inspect(|run| at += run.size))
 }
 
+#[inline]
 fn val(value: u8, registers: usize) -> u8 {
     0x80 | (value - 1) << 2 | (registers - 1) as u8
-}
-
-fn push_run(opcodes: &mut SmallVec<[u8; 8]>, value: u8, registers: usize) {
-    match (value, registers) {
-        (_, 0) => {}
-        (0, ..=MAX_ZERO_RUN) => opcodes.push((registers - 1) as u8),
-        (0, _) => opcodes.extend((0x4000 | (registers - 1) as u16).to_be_bytes()),
-        _ => opcodes.push(val(value, registers)),
-    }
 }
 
 /// Visits each run's registers and value.
@@ -97,12 +85,33 @@ pub struct Cursor {
     register: usize,
 }
 
+impl Cursor {
+    /// The last of the eight opcodes from here, and the one after it, unless there is an XZERO.
+    #[inline(always)]
+    fn skip_eight(self, opcodes: &[u8]) -> Option<(Self, Self)> {
+        const EACH_BYTE: u64 = u64::MAX / 0xff;
+        const EACH_PAIR: u64 = u64::MAX / 0xffff;
+        let word = u64::from_le_bytes(*opcodes.get(self.at..)?.first_chunk()?);
+        let is_val = word >> 7 & EACH_BYTE;
+        if word >> 6 & EACH_BYTE & !is_val != 0 {
+            return None;
+        }
+        let lengths = (word & ((EACH_BYTE * 0x3f) ^ (is_val * 0x3c))) + EACH_BYTE;
+        let pairs = (lengths + (lengths >> 8)) & (EACH_PAIR * 0xff);
+        let register = self.register + (pairs.wrapping_mul(EACH_PAIR) >> 48) as usize;
+        let last = Self { at: self.at + 7, register: register - (lengths >> 56) as usize };
+        Some((last, Self { at: self.at + 8, register }))
+    }
+}
+
 /// The opcodes that take the place of one, so that one of its registers is raised.
 pub struct Split {
     /// The opcode before it, if there is one. This stays a valid place to search from.
     pub previous: Cursor,
     replaced: Range<usize>,
-    opcodes: SmallVec<[u8; 8]>,
+    /// At most an XZERO, a VAL and an XZERO.
+    opcodes: [u8; 5],
+    len: usize,
 }
 
 impl Split {
@@ -116,6 +125,11 @@ impl Split {
     ) -> Result<Option<Self>, Corrupt> {
         let (mut previous, mut found) = (from, from);
         let run = loop {
+            while let Some((last, next)) = found.skip_eight(opcodes)
+                && next.register <= sample.register
+            {
+                (previous, found) = (last, next);
+            }
             let run = run_at(opcodes, found.at).ok_or(Corrupt)?;
             let next = Cursor { at: found.at + run.size, register: found.register + run.registers };
             if next.register > sample.register {
@@ -129,30 +143,50 @@ impl Split {
             // The opcode before it is not known.
             return Self::for_sample(opcodes, Cursor::default(), sample);
         }
-        let (mut new, before) = (SmallVec::new(), sample.register - found.register);
-        push_run(&mut new, run.value, before);
-        push_run(&mut new, sample.rank, 1);
-        push_run(&mut new, run.value, run.registers - before - 1);
-        Ok(Some(Self { previous, replaced: found.at..found.at + run.size, opcodes: new }))
+        let (replaced, before) = (found.at..found.at + run.size, sample.register - found.register);
+        let mut split = Self { previous, replaced, opcodes: [0; 5], len: 0 };
+        split.push(run.value, before);
+        split.push(sample.rank, 1);
+        split.push(run.value, run.registers - before - 1);
+        Ok(Some(split))
+    }
+
+    #[inline]
+    fn push(&mut self, value: u8, registers: usize) {
+        let opcode: &[u8] = match (value, registers) {
+            (_, 0) => &[],
+            (0, ..=MAX_ZERO_RUN) => &[(registers - 1) as u8],
+            (0, _) => &(0x4000 | (registers - 1) as u16).to_be_bytes(),
+            _ => &[val(value, registers)],
+        };
+        for &byte in opcode {
+            self.opcodes[self.len] = byte;
+            self.len += 1;
+        }
     }
 
     /// How many bytes it adds, before any runs are joined.
+    #[inline]
     pub fn growth(&self) -> usize {
-        self.opcodes.len().saturating_sub(self.replaced.len())
+        self.len.saturating_sub(self.replaced.len())
     }
 
     /// The opcodes are in `value` from `start` on.
+    #[inline]
     pub fn apply(self, value: &mut Vec<u8>, start: usize) {
-        let replaced = start + self.replaced.start..start + self.replaced.end;
-        // What was cut short stays a byte short.
-        let missing = replaced.end.saturating_sub(value.len());
-        value.splice(replaced.start..replaced.end - missing, self.opcodes);
-        value.truncate(value.len() - missing);
+        let (from, to, old_len) =
+            (start + self.replaced.start, start + self.replaced.end, value.len());
+        value.extend_from_slice(&self.opcodes);
+        // An XZERO that was cut short ends past the value, which stays a byte short.
+        value.copy_within(to.min(old_len)..old_len, from + self.len);
+        value[from..][..self.len].copy_from_slice(&self.opcodes[..self.len]);
+        value.truncate(old_len + self.len - self.replaced.len());
         join_runs(value, start + self.previous.at);
     }
 }
 
 /// Joins equal VAL runs, in five steps from `at` on: enough for a split and both its neighbours.
+#[inline]
 fn join_runs(opcodes: &mut Vec<u8>, mut at: usize) {
     for _ in 0..5 {
         let Some(run) = run_at(opcodes, at) else { return };
