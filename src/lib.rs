@@ -7,6 +7,7 @@ pub mod clock;
 pub mod commands;
 pub mod commit;
 pub mod config;
+mod cpu_affinity;
 pub mod dataset;
 pub mod durability;
 pub mod executor;

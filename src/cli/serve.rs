@@ -8,7 +8,7 @@ use std::path::Path;
 
 use super::service;
 use crate::Server;
-use crate::config::{Config, ConfigError, Loader};
+use crate::config::{Config, ConfigError, Loader, read_standard_input};
 use crate::logging;
 use crate::resp::words;
 
@@ -16,12 +16,13 @@ pub fn run(mut args: Vec<OsString>) -> Result<(), Box<dyn Error>> {
     crate::memory::put_off_huge_pages();
     crate::memory::release_only_when_asked();
     let only_checks = args.extract_if(.., |arg| arg == "--check-config").count() > 0;
-    let config = read_arguments(args)?;
+    let piped = args.first().is_some_and(|arg| arg == "-").then(read_standard_input).transpose()?;
+    let config = read_arguments(args, piped.as_deref())?;
     if only_checks {
         return check(config);
     }
     if service::is_yet_to_detach(&config) {
-        return service::start_detached();
+        return service::start_detached(&piped.unwrap_or_default());
     }
     let announcer = service::Announcer::prepare(&config)?;
     logging::start(&config)?;
@@ -42,12 +43,16 @@ fn check(config: Config) -> Result<(), Box<dyn Error>> {
     Ok(writeln!(io::stdout(), "The configuration is valid.")?)
 }
 
-fn read_arguments(args: Vec<OsString>) -> Result<Config, ConfigError> {
+/// `piped` is the text that the file `-` stands for.
+fn read_arguments(args: Vec<OsString>, piped: Option<&[u8]>) -> Result<Config, ConfigError> {
     let is_flag = |arg: &[u8]| arg.starts_with(b"--");
     let mut loader = Loader::default();
     let mut args = args.into_iter().peekable();
     if let Some(file) = args.next_if(|arg| !is_flag(arg.as_encoded_bytes())) {
-        loader.read_file(Path::new(&file))?;
+        match piped {
+            Some(text) => loader.read_text(text, Path::new(&file)),
+            None => loader.read_file(Path::new(&file))?,
+        }
     }
     let mut args = args.map(OsString::into_vec).peekable();
     while let Some(flag) = args.next() {
@@ -60,7 +65,7 @@ fn read_arguments(args: Vec<OsString>) -> Result<Config, ConfigError> {
             (name, rest) => (name, words::split(rest).unwrap_or_else(|| vec![rest.to_vec()])),
         };
         values.extend(std::iter::from_fn(|| args.next_if(|arg| !is_flag(arg))));
-        loader.read_flag(name, &values)?;
+        loader.read_flag(name, &values);
     }
-    Ok(loader.finish())
+    loader.finish()
 }

@@ -9,7 +9,9 @@ use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use crate::config::{Config, NOTIFY_SOCKET};
+use rustix::process::{Signal, getpid, kill_process};
+
+use crate::config::{Config, NOTIFY_SOCKET, Supervised};
 
 /// Set for the second process, which does the serving when `daemonize` is on.
 const DETACHED: &str = "TIDELOCK_DETACHED";
@@ -17,18 +19,20 @@ const DETACHED: &str = "TIDELOCK_DETACHED";
 const READY: &str = "READY=1\n";
 
 pub fn is_yet_to_detach(config: &Config) -> bool {
-    config.daemonize && !config.is_supervised() && env::var_os(DETACHED).is_none()
+    config.daemonize && config.supervisor().is_none() && env::var_os(DETACHED).is_none()
 }
 
 /// Runs this command again in the background, and waits until it serves or fails.
-pub fn start_detached() -> Result<(), Box<dyn Error>> {
+pub fn start_detached(standard_input: &[u8]) -> Result<(), Box<dyn Error>> {
     let mut server = Command::new(env::current_exe()?)
         .args(env::args_os().skip(1))
         .env(DETACHED, "1")
-        .stdin(Stdio::null())
+        .stdin(Stdio::piped())
         .stdout(Stdio::null())
         .stderr(Stdio::piped())
         .spawn()?;
+    // If it has ended without reading, it says why.
+    let _ = server.stdin.take().expect("it was piped").write_all(standard_input);
     let mut said = String::new();
     server.stderr.take().expect("it was piped").read_to_string(&mut said)?;
     if said.ends_with(READY) {
@@ -44,7 +48,7 @@ pub fn start_detached() -> Result<(), Box<dyn Error>> {
 /// Tells whoever started the server that it is ready.
 pub struct Announcer {
     is_detached: bool,
-    is_supervised: bool,
+    supervisor: Option<Supervised>,
     pidfile: Option<PathBuf>,
 }
 
@@ -64,7 +68,7 @@ impl Announcer {
             rustix::process::setsid()?;
         }
         let pidfile = config.pidfile.clone();
-        Ok(Self { is_detached, is_supervised: config.is_supervised(), pidfile })
+        Ok(Self { is_detached, supervisor: config.supervisor(), pidfile })
     }
 
     /// As in Redis, a server that is up stays up if this fails. It logs why.
@@ -74,7 +78,10 @@ impl Announcer {
             warn_of(&format!("write the pidfile {}", path.display()), written)?;
             Some(PidFile(path))
         });
-        if self.is_supervised {
+        if self.supervisor == Some(Supervised::Upstart) {
+            // Upstart takes the stop to mean "ready", and lets the process go on.
+            warn_of("notify Upstart", kill_process(getpid(), Signal::STOP).map_err(Into::into));
+        } else if self.supervisor.is_some() {
             warn_of("notify systemd", notify(&env::var_os(NOTIFY_SOCKET).unwrap_or_default()));
         }
         if self.is_detached {

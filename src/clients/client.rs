@@ -22,6 +22,8 @@ pub struct Endpoints {
     pub remote: String,
     pub local: String,
     pub fd: i32,
+    /// Whether the client is on this machine.
+    pub is_local: bool,
     /// Asks the socket whether the client has hung up, before its connection would notice.
     pub has_hung_up: Box<dyn Fn() -> bool + Send + Sync>,
 }
@@ -30,7 +32,7 @@ impl Endpoints {
     /// For a client that stands for the server itself.
     pub fn none() -> Self {
         let has_hung_up = Box::new(|| false);
-        Self { remote: String::new(), local: String::new(), fd: -1, has_hung_up }
+        Self { remote: String::new(), local: String::new(), fd: -1, is_local: true, has_hung_up }
     }
 }
 
@@ -191,6 +193,15 @@ impl Client {
                 mailbox.mail.add(tail);
             }
         });
+    }
+
+    /// Closes the client if too many replies are waiting for it.
+    pub(super) fn enforce(&self, limit: OutputLimit) {
+        if self.output_backlog() > 0 {
+            self.deliver([&[], &[]], limit);
+        } else {
+            self.mailbox.lock().over_soft_limit_since = None;
+        }
     }
 
     /// Lets a waiting client go on, after sending it `reply`.

@@ -12,6 +12,7 @@ use super::traffic::Traffic;
 use super::users::Users;
 use crate::clock::Clock;
 use crate::commit::Watermark;
+use crate::config::OutputLimit;
 use crate::store::Millis;
 
 pub struct Registry {
@@ -99,6 +100,16 @@ impl Registry {
             let is_listening = profile.is_waiting || profile.is_monitor || profile.is_subscriber();
             if profile.last_active < time && profile.role == Role::Client && !is_listening {
                 client.close();
+            }
+        }
+    }
+
+    /// Applies the class `normal` of `client-output-buffer-limit`.
+    pub fn close_slow_readers(&self, limit: OutputLimit) {
+        for client in self.by_id().values() {
+            let profile = client.profile.lock();
+            if profile.role == Role::Client && !profile.is_monitor && !profile.is_subscriber() {
+                client.enforce(limit);
             }
         }
     }

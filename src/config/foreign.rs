@@ -1,7 +1,8 @@
-//! Redis's settings that have nothing to control here.
+//! Redis's and Valkey's settings that have nothing to control here.
 
 use super::format::{Format, Int, Parsed, Size, YesNo};
-use super::settings::{Access, Meaning, Setting};
+use super::row::{Access, Meaning, Setting};
+use crate::resp::glob;
 
 const fn hint(
     names: &'static str,
@@ -38,6 +39,14 @@ fn words(text: &[u8]) -> Parsed<Vec<u8>> {
     is_short_text.then(|| text.into()).ok_or("argument must be a short line of ASCII".into())
 }
 
+/// Strings are compared by their bytes here, which is what these locales do.
+fn bytewise_locale(text: &[u8]) -> Parsed<Vec<u8>> {
+    let is_bytewise = matches!(text, b"" | b"C" | b"POSIX" | [b'C', b'.', ..]);
+    let missing = "tidelock does not support sorting by locale, so it must be empty, C or POSIX";
+    if is_bytewise { words(text) } else { Err(missing.into()) }
+}
+
+#[rustfmt::skip]
 pub const FOREIGN: &[Setting] = &[
     hint("list-max-listpack-size list-max-ziplist-size", "-2", int),
     hint("list-compress-depth", "0", int),
@@ -61,7 +70,6 @@ pub const FOREIGN: &[Setting] = &[
     hint("lazyfree-lazy-user-del", "no", yes_no),
     hint("lazyfree-lazy-user-flush", "no", yes_no),
     hint("replica-lazy-flush slave-lazy-flush", "no", yes_no),
-    hint("oom-score-adj-values", "0 200 800", words),
     hint("always-show-logo", "no", yes_no),
     hint("set-proc-title", "yes", yes_no),
     hint("proc-title-template", "{title} {listen-addr} {server-mode}", words),
@@ -81,34 +89,113 @@ pub const FOREIGN: &[Setting] = &[
     hint("tls-dh-params-file", "", words),
     hint("tls-cluster", "no", yes_no),
     hint("max-new-tls-connections-per-cycle", "1", int),
+    hint("active-defrag-cycle-max", "25", int),
+    hint("active-defrag-cycle-min", "1", int),
+    hint("active-defrag-cycle-us", "500", int),
+    hint("active-defrag-ignore-bytes", "104857600", size),
+    hint("active-defrag-max-scan-fields", "1000", int),
+    hint("active-defrag-threshold-lower", "10", int),
+    hint("active-defrag-threshold-upper", "100", int),
+    hint("lookahead", "16", int),
+    hint("prefetch-batch-max-size", "16", int),
+    hint("max-new-connections-per-cycle", "10", int),
+    hint("io-threads-always-active", "no", yes_no),
+    hint("min-io-threads-avoid-copy-reply", "7", int),
+    hint("min-string-size-avoid-copy-reply", "16384", int),
+    hint("min-string-size-avoid-copy-reply-threaded", "65536", int),
+    hint("loading-process-events-interval-bytes", "524288", size),
+    hint("lazyexpire-nested-arbitrary-keys", "yes", yes_no),
+    hint("vset-force-single-threaded-execution", "no", yes_no),
+    hint("mptcp", "no", yes_no),
+    hint("repl-mptcp", "no", yes_no),
+    hint("aof-timestamp-enabled", "no", yes_no),
+    hint("aof-disable-auto-gc", "no", yes_no),
+    hint("rdb-del-sync-files", "no", yes_no),
+    hint("repl-rdb-channel", "yes", yes_no),
+    hint("dual-channel-replication-enabled", "no", yes_no),
+    hint("replica-full-sync-buffer-limit", "0", size),
+    hint("aof-load-corrupt-tail-max-size", "0", size),
+    hint("rdb-version-check", "strict", words),
+    hint("propagation-error-behavior", "ignore", words),
+    hint("replica-ignore-disk-write-errors", "no", yes_no),
+    hint("extended-redis-compatibility", "no", yes_no),
+    hint("lua-replicate-commands", "yes", yes_no),
+    hint("crash-log-enabled", "yes", yes_no),
+    hint("crash-memcheck-enabled", "yes", yes_no),
+    hint("use-exit-on-panic", "no", yes_no),
+    hint("enable-debug-assert", "no", yes_no),
+    hint("debug-context", "", words),
+    hint("watchdog-period", "0", int),
+    hint("key-load-delay", "0", int),
+    hint("rdb-key-save-delay", "0", int),
+    hint("key-memory-histograms", "no", yes_no),
+    hint("commandlog-request-larger-than", "1048576", int),
+    hint("commandlog-reply-larger-than", "1048576", int),
+    hint("commandlog-large-request-max-len", "128", int),
+    hint("commandlog-large-reply-max-len", "128", int),
+    hint("sanitize-dump-payload", "no", words),
+    hint("enable-module-command", "no", words),
+    hint("enable-protected-configs", "no", words),
+    hint("list-max-ziplist-entries", "512", int),
+    hint("list-max-ziplist-value", "64", size),
+    hint("events-per-io-thread", "2", int),
+    hint("locale-collate", "", bytewise_locale),
+    // These count only with `cluster-enabled yes`, or with an `rdma-port`.
+    hint("cluster-allow-pubsubshard-when-down", "yes", yes_no),
+    hint("cluster-allow-reads-when-down", "no", yes_no),
+    hint("cluster-allow-replica-migration", "yes", yes_no),
+    hint("cluster-announce-bus-port", "0", int),
+    hint("cluster-announce-client-ipv4", "", words),
+    hint("cluster-announce-client-ipv6", "", words),
+    hint("cluster-announce-client-port", "0", int),
+    hint("cluster-announce-client-tls-port", "0", int),
+    hint("cluster-announce-hostname", "", words),
+    hint("cluster-announce-human-nodename", "", words),
+    hint("cluster-announce-ip", "", words),
+    hint("cluster-announce-port", "0", int),
+    hint("cluster-announce-tls-port", "0", int),
+    hint("cluster-blacklist-ttl", "60", int),
+    hint("cluster-compatibility-sample-ratio", "0", int),
+    hint("cluster-config-file", "nodes.conf", words),
+    hint("cluster-config-save-behavior", "sync", words),
+    hint("cluster-databases", "1", int),
+    hint("cluster-link-sendbuf-limit", "0", size),
+    hint("cluster-manual-failover-timeout", "5000", int),
+    hint("cluster-message-gossip-perc", "10", int),
+    hint("cluster-migration-barrier", "1", int),
+    hint("cluster-node-timeout", "15000", int),
+    hint("cluster-ping-interval", "0", int),
+    hint("cluster-port", "0", int),
+    hint("cluster-preferred-endpoint-type", "ip", words),
+    hint("cluster-replica-no-failover cluster-slave-no-failover", "no", yes_no),
+    hint("cluster-replica-validity-factor cluster-slave-validity-factor", "10", int),
+    hint("cluster-require-full-coverage", "yes", yes_no),
+    hint("cluster-slot-migration-handoff-max-lag-bytes", "1048576", size),
+    hint("cluster-slot-migration-log-max-len", "1000", int),
+    hint("cluster-slot-migration-max-archived-tasks", "32", int),
+    hint("cluster-slot-migration-sync-buffer-drain-timeout", "60000", int),
+    hint("cluster-slot-migration-write-pause-timeout", "10000", int),
+    hint("cluster-slot-stats-enabled", "no", yes_no),
+    hint("rdma-bind", "", words),
+    hint("rdma-completion-vector", "-1", int),
+    hint("rdma-rx-size", "1048576", size),
+    hint("slot-migration-max-failover-repl-bytes", "0", size),
     fixed("cluster-enabled", "no", "cluster mode"),
-    fixed("enable-debug-command", "no", "DEBUG"),
-    fixed("enable-module-command", "no", "modules"),
-    fixed("enable-protected-configs", "no", "moving its files while it runs"),
-    fixed("oom-score-adj", "no", "adjusting its OOM score"),
-    fixed("stream-idmp-duration", "100", "changing this default (use XCFGSET)"),
-    fixed("stream-idmp-maxsize", "100", "changing this default (use XCFGSET)"),
-    fixed("locale-collate", "", "sorting by locale"),
-    fixed("aof-load-truncated", "yes", "refusing a log whose last write was cut short"),
-    fixed("aof-timestamp-enabled", "no", "timestamps in the log"),
-    fixed("rdb-del-sync-files", "no", "deleting the files of a synchronisation"),
-    fixed("replica-read-only slave-read-only", "yes", "writable replicas"),
-    fixed("replica-announced", "yes", "hiding a replica from Sentinel"),
-    fixed("shutdown-on-sigint", "default", "other ways to stop on a signal"),
-    fixed("shutdown-on-sigterm", "default", "other ways to stop on a signal"),
+    fixed("rdma-port", "0", "RDMA"),
+    fixed("gopher-enabled", "no", "the Gopher protocol"),
+    fixed("import-mode", "no", "suspending expiry and eviction for an import"),
+    fixed("hash-seed", "", "SCAN cursors that carry over to another server"),
+    fixed("lua-enable-deprecated-api lua-enable-insecure-api", "no", "getfenv, setfenv and newproxy"),
 ];
 
-/// By how a directive's name starts.
-const MISSING: &[(&str, &str)] = &[
-    ("cluster-", "cluster mode"),
-    ("loadmodule", "modules"),
-    ("sentinel", "running as a Sentinel"),
-];
+/// A feature, and patterns for the names of its directives.
+const MISSING: &[(&str, &str)] =
+    &[("modules", "loadmodule *.* search-* ts-* bf-* cf-*"), ("running as a Sentinel", "sentinel")];
 
 /// The feature that a name which is no setting asks for, if that is known.
 pub fn missing_feature(name: &[u8]) -> Option<&'static str> {
-    let name = name.to_ascii_lowercase();
-    MISSING.iter().find(|(start, _)| name.starts_with(start.as_bytes())).map(|&(_, what)| what)
+    let matches = |pattern: &str| glob::matches_ignoring_case(pattern.as_bytes(), name);
+    MISSING.iter().find(|(_, patterns)| patterns.split(' ').any(matches)).map(|&(what, _)| what)
 }
 
 pub(super) fn why_unknown(name: &[u8]) -> String {

@@ -1,10 +1,9 @@
 //! How a setting's value is spelled. The reasons for a refusal are worded as Redis words them.
 
 use std::ffi::OsStr;
+use std::net::IpAddr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
-
-use super::{OutputLimit, OutputLimits};
 
 pub type Parsed<T = ()> = Result<T, String>;
 
@@ -18,15 +17,7 @@ pub trait Format<T> {
     fn show(&self, value: &T) -> Vec<u8>;
 }
 
-pub const fn takes_many_words<T, F: Format<T>>(_: &F, _: fn(&super::Config) -> &T) -> bool {
-    F::MANY_WORDS
-}
-
-pub const fn is_secret<T, F: Format<T>>(_: &F, _: fn(&super::Config) -> &T) -> bool {
-    F::IS_SECRET
-}
-
-fn words(text: &[u8]) -> Parsed<Vec<&str>> {
+pub fn words(text: &[u8]) -> Parsed<Vec<&str>> {
     let text = str::from_utf8(text).map_err(|_| "argument is not valid UTF-8")?;
     Ok(text.split_ascii_whitespace().collect())
 }
@@ -70,7 +61,9 @@ impl<T: TryFrom<i128> + ToString> Format<T> for Size {
             b"gb" => 1 << 30,
             _ => return Err(INVALID.into()),
         };
-        within(unit * i128::from(number::<u64>(digits).ok_or(INVALID)?), self.0, self.1)
+        // A template leaves an empty value where no limit is meant, and Redis reads that as 0.
+        let count = if text.is_empty() { 0 } else { number::<u64>(digits).ok_or(INVALID)? };
+        within(unit * i128::from(count), self.0, self.1)
     }
 
     fn show(&self, value: &T) -> Vec<u8> {
@@ -151,13 +144,44 @@ impl Format<String> for Host {
     }
 }
 
-/// A name within the data folder.
+/// A short name, or nothing.
+pub struct Label;
+
+impl Format<String> for Label {
+    fn parse(&self, text: &[u8], _: &String) -> Parsed<String> {
+        let is_line = |name: &&str| name.len() <= 255 && !name.contains(char::is_control);
+        let name = str::from_utf8(text).ok().filter(is_line);
+        name.map(String::from).ok_or("argument must be a name of at most 255 bytes".into())
+    }
+
+    fn show(&self, value: &String) -> Vec<u8> {
+        value.clone().into()
+    }
+}
+
+/// An IP address, or nothing.
+pub struct OptionalAddress;
+
+impl Format<Option<IpAddr>> for OptionalAddress {
+    fn parse(&self, text: &[u8], _: &Option<IpAddr>) -> Parsed<Option<IpAddr>> {
+        let address = || number(text).ok_or("argument must be an IP address".into());
+        (!text.is_empty()).then(address).transpose()
+    }
+
+    fn show(&self, value: &Option<IpAddr>) -> Vec<u8> {
+        value.map_or_else(Vec::new, |address| address.to_string().into())
+    }
+}
+
+/// A name within the data folder. Files that turn saving off often give none, which changes nothing.
 pub struct FileName;
 
 impl Format<String> for FileName {
-    fn parse(&self, text: &[u8], _: &String) -> Parsed<String> {
-        let is_plain =
-            |name: &&str| !matches!(*name, "" | "." | "..") && !name.contains(['/', '\0']);
+    fn parse(&self, text: &[u8], current: &String) -> Parsed<String> {
+        if text.is_empty() {
+            return Ok(current.clone());
+        }
+        let is_plain = |name: &&str| !matches!(*name, "." | "..") && !name.contains(['/', '\0']);
         let name = str::from_utf8(text).ok().filter(is_plain);
         name.map(String::from).ok_or("argument must be a plain file name, not a path".into())
     }
@@ -247,47 +271,5 @@ impl Format<Vec<(u64, u64)>> for SaveRules {
         let rules: Vec<_> =
             value.iter().map(|(seconds, changes)| format!("{seconds} {changes}")).collect();
         rules.join(" ").into()
-    }
-}
-
-/// `class hard soft seconds`, for each class that is to change.
-pub struct ClassLimits;
-
-impl Format<OutputLimits> for ClassLimits {
-    const MANY_WORDS: bool = true;
-
-    fn parse(&self, text: &[u8], current: &OutputLimits) -> Parsed<OutputLimits> {
-        let mut limits = *current;
-        let size = |text: &str| Size(0, i64::MAX).parse(text.as_bytes(), &0);
-        for group in words(text)?.chunks(4) {
-            let &[class, hard, soft, seconds] = group else {
-                return Err("Wrong number of arguments in buffer limit configuration.".into());
-            };
-            let limit = match &class.to_ascii_lowercase()[..] {
-                "normal" => &mut limits.normal,
-                "replica" | "slave" => &mut limits.replica,
-                "pubsub" => &mut limits.pubsub,
-                _ => {
-                    return Err(
-                        "Invalid client class specified in buffer limit configuration.".into()
-                    );
-                }
-            };
-            let soft_seconds = Int(0, i32::MAX.into()).parse(seconds.as_bytes(), &0)?;
-            *limit = OutputLimit { hard: size(hard)?, soft: size(soft)?, soft_seconds };
-        }
-        if limits.normal.hard > 0 || limits.normal.soft > 0 {
-            return Err("the class 'normal' must stay at 0 0 0: \
-                a client that does not read its replies is paused instead"
-                .into());
-        }
-        Ok(limits)
-    }
-
-    fn show(&self, value: &OutputLimits) -> Vec<u8> {
-        [("normal", value.normal), ("slave", value.replica), ("pubsub", value.pubsub)]
-            .map(|(class, at)| format!("{class} {} {} {}", at.hard, at.soft, at.soft_seconds))
-            .join(" ")
-            .into()
     }
 }

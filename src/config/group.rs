@@ -82,6 +82,11 @@ impl Config {
                     "replica-ignore-maxmemory",
                     "a member of a group must keep all that its primary has",
                 ),
+                (
+                    self.replica_read_only,
+                    "replica-read-only",
+                    "all members of a group must hold the same data",
+                ),
                 (self.appendonly, "appendonly", "a member of a group must keep its log"),
                 (
                     self.appendfsync == AppendFsync::Always,

@@ -2,31 +2,35 @@
 
 mod event_classes;
 mod eviction;
-mod file;
 mod foreign;
 mod format;
 mod group;
+mod loader;
 mod monitoring;
+mod output_limits;
 mod password;
+mod process;
 mod rewrite;
+mod row;
 mod settings;
+mod text_file;
 mod tls;
 mod user_lines;
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::PathBuf;
-use std::time::Instant;
-
-use crate::clock::Clock;
 
 pub use event_classes::EventClass;
 pub use eviction::{ClientMemoryLimit, EvictionOrder, EvictionPolicy};
-pub use file::{ConfigError, Loader};
 pub use foreign::missing_feature;
-use foreign::why_unknown;
+pub use loader::Loader;
 pub use monitoring::{LogFormat, LogLevel, TimestampFormat};
+pub use output_limits::{OutputLimit, OutputLimits};
 pub use password::PasswordHash;
-pub use settings::{Access, Meaning, Setting};
+pub use process::{CpuList, DebugAccess, OomScoreAdj, ShutdownOptions, Supervised};
+pub use row::{Access, Meaning, Setting};
+pub use text_file::{ConfigError, read_standard_input};
 pub use tls::{AuthClients, TlsSettings};
 pub use user_lines::{read_acl_file, write_acl_file};
 
@@ -42,6 +46,12 @@ pub struct Config {
     pub bind: Vec<String>,
     pub unixsocket: Option<PathBuf>,
     pub unixsocketperm: u32,
+    /// Empty for the process's own.
+    pub unixsocketgroup: String,
+    pub bind_source_addr: Option<IpAddr>,
+    /// 0 for none.
+    pub socket_mark_id: u32,
+    pub enable_debug_command: DebugAccess,
     pub tls: TlsSettings,
     pub protected_mode: bool,
     pub requirepass: Option<PasswordHash>,
@@ -80,6 +90,9 @@ pub struct Config {
     pub set_max_listpack_entries: usize,
     pub set_max_listpack_value: usize,
     pub hll_sparse_max_bytes: usize,
+    /// Seconds.
+    pub stream_idmp_duration: u64,
+    pub stream_idmp_maxsize: usize,
     pub proto_max_bulk_len: usize,
     pub client_query_buffer_limit: usize,
     pub client_output_buffer_limit: OutputLimits,
@@ -97,6 +110,7 @@ pub struct Config {
     /// Take a snapshot after this many seconds, if there were this many changes.
     pub save: Vec<(u64, u64)>,
     pub appendfsync: AppendFsync,
+    pub aof_load_truncated: bool,
     pub stop_writes_on_bgsave_error: bool,
     pub dbfilename: String,
     pub appenddirname: String,
@@ -116,10 +130,16 @@ pub struct Config {
     pub repl_timeout: u64,
     /// Seconds.
     pub shutdown_timeout: u64,
+    pub shutdown_on_sigint: ShutdownOptions,
+    pub shutdown_on_sigterm: ShutdownOptions,
     /// Seconds.
     pub repl_ping_replica_period: u64,
     pub replica_serve_stale_data: bool,
+    pub replica_read_only: bool,
     pub replica_priority: u32,
+    pub replica_announced: bool,
+    /// Empty for none.
+    pub availability_zone: String,
     /// Empty for the connection's own address.
     pub replica_announce_ip: String,
     /// 0 for `port`.
@@ -144,6 +164,13 @@ pub struct Config {
     pub sentinel_password: Option<PasswordHash>,
     pub daemonize: bool,
     pub supervised: Supervised,
+    pub oom_score_adj: OomScoreAdj,
+    /// For a primary, a replica, and the child processes that only Redis has.
+    pub oom_score_adj_values: [i32; 3],
+    pub server_cpulist: CpuList,
+    pub bio_cpulist: CpuList,
+    pub bgsave_cpulist: CpuList,
+    pub aof_rewrite_cpulist: CpuList,
     pub pidfile: Option<PathBuf>,
     pub logfile: Option<PathBuf>,
     pub loglevel: LogLevel,
@@ -163,6 +190,8 @@ pub struct Config {
     /// Microseconds; -1 for never.
     pub slowlog_log_slower_than: i64,
     pub slowlog_max_len: usize,
+    pub slowlog_entry_max_argc: usize,
+    pub slowlog_entry_max_string_len: usize,
     pub notify_keyspace_events: EventClass,
     /// 0 for no limit.
     pub tracking_table_max_keys: usize,
@@ -189,38 +218,6 @@ pub enum AppendFsync {
     No,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Supervised {
-    No,
-    Systemd,
-    Auto,
-}
-
-/// How much may wait to be sent to a client: at once, or for `soft_seconds`. 0 is no limit.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct OutputLimit {
-    pub hard: usize,
-    pub soft: usize,
-    pub soft_seconds: u64,
-}
-
-impl OutputLimit {
-    /// Whether `waiting` bytes are too many. `since` remembers when the soft limit was passed.
-    pub fn is_passed(&self, waiting: usize, since: &mut Option<Instant>, clock: &Clock) -> bool {
-        let over = |limit: usize| limit > 0 && waiting > limit;
-        *since = over(self.soft).then(|| since.unwrap_or_else(|| clock.instant()));
-        over(self.hard)
-            || since.is_some_and(|since| clock.since(since).as_secs() > self.soft_seconds)
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct OutputLimits {
-    pub normal: OutputLimit,
-    pub replica: OutputLimit,
-    pub pubsub: OutputLimit,
-}
-
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -228,6 +225,10 @@ impl Default for Config {
             bind: vec!["127.0.0.1".into(), "-::1".into()],
             unixsocket: None,
             unixsocketperm: 0o700,
+            unixsocketgroup: String::new(),
+            bind_source_addr: None,
+            socket_mark_id: 0,
+            enable_debug_command: DebugAccess::No,
             tls: TlsSettings::default(),
             protected_mode: true,
             requirepass: None,
@@ -258,6 +259,8 @@ impl Default for Config {
             set_max_listpack_entries: 128,
             set_max_listpack_value: 64,
             hll_sparse_max_bytes: 3000,
+            stream_idmp_duration: 100,
+            stream_idmp_maxsize: 100,
             proto_max_bulk_len: 512 << 20,
             client_query_buffer_limit: 1 << 30,
             client_output_buffer_limit: OutputLimits {
@@ -275,6 +278,7 @@ impl Default for Config {
             appendonly: true,
             save: vec![(3600, 1), (300, 100), (60, 10_000)],
             appendfsync: AppendFsync::Always,
+            aof_load_truncated: true,
             stop_writes_on_bgsave_error: true,
             dbfilename: "dump.rdb".into(),
             appenddirname: "appendonlydir".into(),
@@ -289,9 +293,14 @@ impl Default for Config {
             repl_backlog_size: 1 << 20,
             repl_timeout: 60,
             shutdown_timeout: 10,
+            shutdown_on_sigint: ShutdownOptions::empty(),
+            shutdown_on_sigterm: ShutdownOptions::empty(),
             repl_ping_replica_period: 10,
             replica_serve_stale_data: true,
+            replica_read_only: true,
             replica_priority: 100,
+            replica_announced: true,
+            availability_zone: String::new(),
             replica_announce_ip: String::new(),
             replica_announce_port: 0,
             min_replicas_to_write: 0,
@@ -310,6 +319,12 @@ impl Default for Config {
             sentinel_password: None,
             daemonize: false,
             supervised: Supervised::No,
+            oom_score_adj: OomScoreAdj::No,
+            oom_score_adj_values: [0, 200, 800],
+            server_cpulist: CpuList::default(),
+            bio_cpulist: CpuList::default(),
+            bgsave_cpulist: CpuList::default(),
+            aof_rewrite_cpulist: CpuList::default(),
             pidfile: None,
             logfile: None,
             loglevel: LogLevel::NOTICE,
@@ -326,6 +341,8 @@ impl Default for Config {
             latency_tracking_info_percentiles: vec![50.0, 99.0, 99.9],
             slowlog_log_slower_than: 10_000,
             slowlog_max_len: 128,
+            slowlog_entry_max_argc: 32,
+            slowlog_entry_max_string_len: 128,
             notify_keyspace_events: EventClass::empty(),
             tracking_table_max_keys: 1_000_000,
             hints: BTreeMap::new(),
@@ -340,9 +357,15 @@ impl Config {
         self.appendonly || !self.save.is_empty()
     }
 
-    /// Whether systemd has started the server, and is to hear when it is ready.
-    pub fn is_supervised(&self) -> bool {
-        self.supervised != Supervised::No && std::env::var_os(NOTIFY_SOCKET).is_some()
+    /// The service manager that has started the server, and is to hear when it is ready.
+    pub fn supervisor(&self) -> Option<Supervised> {
+        let variables =
+            [(Supervised::Upstart, "UPSTART_JOB"), (Supervised::Systemd, NOTIFY_SOCKET)];
+        let is_it = |&(manager, variable): &(Supervised, &str)| {
+            [manager, Supervised::Auto].contains(&self.supervised)
+                && std::env::var_os(variable).is_some()
+        };
+        variables.into_iter().find(is_it).map(|(manager, _)| manager)
     }
 
     /// For a server inside another program: a free loopback port, and nothing written to disk.

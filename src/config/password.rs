@@ -5,8 +5,8 @@ use std::fmt;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
+use super::Config;
 use super::format::{Format, Parsed};
-use super::{Config, Setting};
 
 /// Its SHA-256, as in Redis. Two are compared in constant time.
 #[derive(Clone, Copy, Debug)]
@@ -80,14 +80,5 @@ impl Config {
     pub fn own_password_for_members(&self) -> Option<&[u8]> {
         let is_used = self.is_in_group() && self.masterauth.is_empty();
         Some(&self.plain_requirepass[..]).filter(|password| is_used && !password.is_empty())
-    }
-
-    /// A setting as CONFIG REWRITE writes it. The next start needs the passwords that it must send.
-    pub(super) fn value_for_file(&self, setting: &Setting) -> Vec<u8> {
-        match (setting.name(), self.own_password_for_members()) {
-            ("etcd-password", _) => self.etcd_password.clone(),
-            ("requirepass", Some(password)) => password.into(),
-            _ => setting.get(self),
-        }
     }
 }

@@ -2,9 +2,13 @@
 
 use std::path::Path;
 
-use super::file::{BYTE_ORDER_MARK, directive_name, line_end, lines, read, replace};
+use super::loader::Loader;
+use super::row::Setting;
+use super::text_file::{
+    BYTE_ORDER_MARK, ConfigError, directive_name, line_end, lines, read, replace,
+};
 use super::user_lines::replace_user_lines;
-use super::{Config, ConfigError, Loader, Setting, UserLine};
+use super::{Config, UserLine};
 use crate::resp::words;
 
 impl Config {
@@ -22,7 +26,7 @@ impl Config {
     ) -> Result<(), ConfigError> {
         let mut loader = Loader::default();
         loader.read_file(path)?;
-        let on_disk = loader.finish();
+        let on_disk = loader.finish()?;
         // Relative paths count from `dir`, so when that moves they are all spelled out.
         let has_moved = |setting: &Setting| {
             self.dir != on_disk.dir
@@ -45,6 +49,15 @@ impl Config {
             return Ok(());
         }
         replace(path, &text).map_err(|error| ConfigError::of_file(path, error))
+    }
+
+    /// A setting as CONFIG REWRITE writes it. The next start needs the passwords that it must send.
+    fn value_for_file(&self, setting: &Setting) -> Vec<u8> {
+        match (setting.name(), self.own_password_for_members()) {
+            ("etcd-password", _) => self.etcd_password.clone(),
+            ("requirepass", Some(password)) => password.into(),
+            _ => setting.get(self),
+        }
     }
 
     fn edit(&self, old: &[u8], changed: Vec<&Setting>) -> Vec<u8> {

@@ -2,50 +2,16 @@
 
 use super::event_classes::EventLetters;
 use super::eviction::{EvictionPolicy, SizeOrPercent};
-use super::foreign::FOREIGN;
+use super::foreign::{FOREIGN, why_unknown};
 use super::format::*;
 use super::group::{GroupName, Urls};
 use super::monitoring::*;
+use super::output_limits::ClassLimits;
 use super::password::{HashedPassword, HiddenPassword};
+use super::process::*;
+use super::row::{Access, Meaning, Setting, is_secret, takes_many_words};
 use super::tls::{AUTH_CLIENTS, NameList};
-use super::{AppendFsync, Config, Supervised};
-
-/// When a setting can be changed.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Access {
-    Always,
-    AtStart,
-    /// At start only, since it would let a client choose which files the server writes.
-    Protected,
-}
-
-#[derive(Clone, Copy)]
-pub enum Meaning {
-    Honoured {
-        get: fn(&Config) -> Vec<u8>,
-        set: fn(&mut Config, &[u8]) -> Parsed,
-    },
-    /// Tunes something that is done another way here. It is checked and kept, and does nothing.
-    Hint {
-        default: &'static str,
-        check: fn(&[u8]) -> Parsed<Vec<u8>>,
-    },
-    /// Any other value would ask for a feature that is missing.
-    Fixed {
-        value: &'static str,
-        missing: &'static str,
-    },
-}
-
-#[derive(Clone, Copy)]
-pub struct Setting {
-    /// Its name and then its older names, with spaces between.
-    pub(super) names: &'static str,
-    pub access: Access,
-    pub meaning: Meaning,
-    pub(super) many_words: bool,
-    pub is_secret: bool,
-}
+use super::{AppendFsync, Config};
 
 /// `setting!(names, field of Config, format, access)`
 macro_rules! setting {
@@ -77,8 +43,6 @@ const FSYNC: OneOf<AppendFsync> = OneOf(&[
     ("always", AppendFsync::Always),
     ("no", AppendFsync::No),
 ]);
-const SUPERVISED: OneOf<Supervised> =
-    OneOf(&[("no", Supervised::No), ("systemd", Supervised::Systemd), ("auto", Supervised::Auto)]);
 
 #[rustfmt::skip]
 const HONOURED: &[Setting] = &[
@@ -86,6 +50,10 @@ const HONOURED: &[Setting] = &[
     setting!("bind", bind, Addresses, AtStart),
     setting!("unixsocket", unixsocket, AnyPath, AtStart),
     setting!("unixsocketperm", unixsocketperm, Octal, AtStart),
+    setting!("unixsocketgroup", unixsocketgroup, Label, AtStart),
+    setting!("bind-source-addr", bind_source_addr, OptionalAddress, Always),
+    setting!("socket-mark-id", socket_mark_id, Int(0, u32::MAX as i64), AtStart),
+    setting!("enable-debug-command", enable_debug_command, DEBUG_ACCESS, AtStart),
     setting!("protected-mode", protected_mode, YesNo, Always),
     Setting {
         meaning: Meaning::Honoured { get: |config| HashedPassword.show(&config.requirepass), set: Config::set_requirepass },
@@ -95,7 +63,7 @@ const HONOURED: &[Setting] = &[
     setting!("acl-pubsub-default", acl_pubsub_default, OneOf(&[("allchannels", true), ("resetchannels", false)]), Always),
     setting!("acllog-max-len", acllog_max_len, Int(0, i64::MAX), Always),
     setting!("tcp-backlog", tcp_backlog, COUNT, AtStart),
-    setting!("tcp-keepalive", tcp_keepalive, Int(0, 32767), Always),
+    setting!("tcp-keepalive", tcp_keepalive, COUNT, Always),
     setting!("timeout", timeout, COUNT, Always),
     setting!("io-threads", io_threads, Int(1, 128), AtStart),
     setting!("databases", databases, Int(1, 65536), AtStart),
@@ -132,6 +100,7 @@ const HONOURED: &[Setting] = &[
     setting!("tls-session-caching", tls.session_caching, YesNo, Always),
     setting!("tls-session-cache-size", tls.session_cache_size, COUNT, Always),
     setting!("tls-session-cache-timeout", tls.session_cache_timeout, COUNT, Always),
+    setting!("tls-auto-reload-interval", tls.auto_reload_interval, COUNT, Always),
 
     setting!("hash-max-listpack-entries hash-max-ziplist-entries", hash_max_listpack_entries, Int(0, i64::MAX), Always),
     setting!("hash-max-listpack-value hash-max-ziplist-value", hash_max_listpack_value, ANY_SIZE, Always),
@@ -139,9 +108,17 @@ const HONOURED: &[Setting] = &[
     setting!("set-max-listpack-entries", set_max_listpack_entries, Int(0, i64::MAX), Always),
     setting!("set-max-listpack-value", set_max_listpack_value, ANY_SIZE, Always),
     setting!("hll-sparse-max-bytes", hll_sparse_max_bytes, ANY_SIZE, Always),
+    setting!("stream-idmp-duration", stream_idmp_duration, Int(1, 86_400), Always),
+    setting!("stream-idmp-maxsize", stream_idmp_maxsize, Int(1, 10_000), Always),
 
     setting!("daemonize", daemonize, YesNo, AtStart),
     setting!("supervised", supervised, SUPERVISED, AtStart),
+    setting!("oom-score-adj", oom_score_adj, OOM_SCORE_ADJ, Always),
+    setting!("oom-score-adj-values", oom_score_adj_values, OomScores, Always),
+    setting!("server-cpulist server_cpulist", server_cpulist, CpuRanges, AtStart),
+    setting!("bio-cpulist bio_cpulist", bio_cpulist, CpuRanges, AtStart),
+    setting!("bgsave-cpulist bgsave_cpulist", bgsave_cpulist, CpuRanges, AtStart),
+    setting!("aof-rewrite-cpulist aof_rewrite_cpulist", aof_rewrite_cpulist, CpuRanges, AtStart),
     setting!("pidfile", pidfile, AnyPath, AtStart),
     setting!("logfile", logfile, AnyPath, AtStart),
     setting!("loglevel", loglevel, LOG_LEVELS, Always),
@@ -156,8 +133,10 @@ const HONOURED: &[Setting] = &[
     setting!("latency-monitor-threshold", latency_monitor_threshold, Int(0, i64::MAX), Always),
     setting!("latency-tracking", latency_tracking, YesNo, Always),
     setting!("latency-tracking-info-percentiles", latency_tracking_info_percentiles, Percentiles, Always),
-    setting!("slowlog-log-slower-than", slowlog_log_slower_than, Int(-1, i64::MAX), Always),
-    setting!("slowlog-max-len", slowlog_max_len, Int(0, i64::MAX), Always),
+    setting!("slowlog-log-slower-than commandlog-execution-slower-than", slowlog_log_slower_than, Int(-1, i64::MAX), Always),
+    setting!("slowlog-max-len commandlog-slow-execution-max-len", slowlog_max_len, Int(0, i64::MAX), Always),
+    setting!("slowlog-entry-max-argc", slowlog_entry_max_argc, Int(2, MAX_INT), Always),
+    setting!("slowlog-entry-max-string-len", slowlog_entry_max_string_len, Int(1, i64::MAX), Always),
     setting!("notify-keyspace-events", notify_keyspace_events, EventLetters, Always),
     setting!("tracking-table-max-keys", tracking_table_max_keys, Int(0, i64::MAX), Always),
 
@@ -171,6 +150,7 @@ const HONOURED: &[Setting] = &[
     setting!("dir", dir, AnyPath, Protected),
     setting!("appendonly", appendonly, YesNo, Always),
     setting!("appendfsync", appendfsync, FSYNC, Always),
+    setting!("aof-load-truncated", aof_load_truncated, YesNo, Always),
     setting!("save", save, SaveRules, Always),
     setting!("stop-writes-on-bgsave-error", stop_writes_on_bgsave_error, YesNo, Always),
     setting!("dbfilename", dbfilename, FileName, Protected),
@@ -182,14 +162,19 @@ const HONOURED: &[Setting] = &[
     setting!("history-max-size", history_max_size, ANY_SIZE, Always),
 
     setting!("replicaof slaveof", replicaof, Primary, AtStart),
-    setting!("masterauth", masterauth, Secret, Always),
-    setting!("masteruser", masteruser, Secret, Always),
+    setting!("masterauth primaryauth", masterauth, Secret, Always),
+    setting!("masteruser primaryuser", masteruser, Secret, Always),
     setting!("repl-backlog-size", repl_backlog_size, Size(1, i64::MAX), Always),
     setting!("repl-timeout", repl_timeout, POSITIVE, Always),
     setting!("shutdown-timeout", shutdown_timeout, COUNT, Always),
+    setting!("shutdown-on-sigint", shutdown_on_sigint, ShutdownWords, Always),
+    setting!("shutdown-on-sigterm", shutdown_on_sigterm, ShutdownWords, Always),
     setting!("repl-ping-replica-period repl-ping-slave-period", repl_ping_replica_period, POSITIVE, Always),
     setting!("replica-serve-stale-data slave-serve-stale-data", replica_serve_stale_data, YesNo, Always),
+    setting!("replica-read-only slave-read-only", replica_read_only, YesNo, Always),
     setting!("replica-priority slave-priority", replica_priority, COUNT, Always),
+    setting!("replica-announced", replica_announced, YesNo, Always),
+    setting!("availability-zone", availability_zone, Label, Always),
     setting!("replica-announce-ip slave-announce-ip", replica_announce_ip, Host, Always),
     setting!("replica-announce-port slave-announce-port", replica_announce_port, PORT, Always),
     setting!("min-replicas-to-write min-slaves-to-write", min_replicas_to_write, COUNT, Always),
@@ -219,46 +204,12 @@ impl Setting {
         Self::all()
             .find(|setting| setting.names().any(|own| own.as_bytes().eq_ignore_ascii_case(name)))
     }
-
-    pub fn name(&self) -> &'static str {
-        self.names().next().unwrap_or_default()
-    }
-
-    pub fn names(&self) -> impl Iterator<Item = &'static str> {
-        self.names.split(' ')
-    }
-
-    /// The value as CONFIG GET gives it.
-    pub fn get(&self, config: &Config) -> Vec<u8> {
-        match self.meaning {
-            Meaning::Honoured { get, .. } => get(config),
-            Meaning::Hint { default, .. } => {
-                config.hints.get(self.name()).map_or(default.as_bytes(), Vec::as_slice).into()
-            }
-            Meaning::Fixed { value, .. } => value.into(),
-        }
-    }
-
-    /// Changes the value, whatever its access. An error gives the reason, never the value.
-    pub fn set(&self, config: &mut Config, text: &[u8]) -> Result<(), String> {
-        match self.meaning {
-            Meaning::Honoured { set, .. } => set(config, text)?,
-            Meaning::Hint { check, .. } => _ = config.hints.insert(self.name(), check(text)?),
-            Meaning::Fixed { value, .. } if value.as_bytes().eq_ignore_ascii_case(text) => {}
-            Meaning::Fixed { value, missing } => {
-                return Err(format!(
-                    "tidelock does not support {missing}, so the only value is '{value}'"
-                ));
-            }
-        }
-        Ok(())
-    }
 }
 
 impl Config {
     /// Changes one setting, as `--name value` would.
     pub fn set(&mut self, name: &str, value: &str) -> Result<(), String> {
         let setting = Setting::find(name.as_bytes());
-        setting.ok_or_else(|| super::why_unknown(name.as_bytes()))?.set(self, value.as_bytes())
+        setting.ok_or_else(|| why_unknown(name.as_bytes()))?.set(self, value.as_bytes())
     }
 }

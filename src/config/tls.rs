@@ -30,6 +30,8 @@ pub struct TlsSettings {
     pub session_cache_size: usize,
     /// Seconds.
     pub session_cache_timeout: u32,
+    /// Seconds; 0 for never.
+    pub auto_reload_interval: u64,
     /// What the relative paths above count from. Empty for the working folder.
     pub base: PathBuf,
 }
@@ -69,6 +71,7 @@ impl Default for TlsSettings {
             session_caching: true,
             session_cache_size: 20 * 1024,
             session_cache_timeout: 300,
+            auto_reload_interval: 0,
             base: PathBuf::new(),
         }
     }

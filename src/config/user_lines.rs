@@ -6,10 +6,10 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use super::file::{
-    BYTE_ORDER_MARK, MAX_FILE_BYTES, directive_name, line_end, lines, read, replace,
+use super::UserLine;
+use super::text_file::{
+    BYTE_ORDER_MARK, ConfigError, MAX_FILE_BYTES, directive_name, line_end, lines, read, replace,
 };
-use super::{ConfigError, UserLine};
 use crate::resp::words;
 
 impl UserLine {

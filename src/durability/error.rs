@@ -36,6 +36,11 @@ pub enum Problem {
     DamagedLog { number: u64, offset: u64, last_intact: CommitNumber, what: String },
     #[error("this part of the log is missing. {OR_REPAIR}")]
     MissingLog { number: u64, last_intact: CommitNumber },
+    #[error(
+        "its last write was cut short at byte {0}, and `aof-load-truncated` is no. Nothing was \
+         changed. To drop that write, start once with --aof-load-truncated yes"
+    )]
+    TornTail(u64),
     #[error("the record at byte {offset} cannot be applied: {cause}. Nothing was changed")]
     Unreplayable { offset: u64, cause: String },
     #[error("cannot be loaded: {0}. Nothing was changed")]

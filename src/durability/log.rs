@@ -19,6 +19,7 @@ use super::tail::LogFile;
 use super::writer::{Cut, KEPT_BUFFER_BYTES, Writer};
 use crate::commit::{CommitNumber, StreamPosition, Watermark};
 use crate::config::AppendFsync;
+use crate::cpu_affinity::{Work, pinned};
 use crate::memory::BufferBytes;
 use crate::task::let_ready_tasks_run;
 
@@ -79,7 +80,8 @@ impl Log {
 
     fn spawn(&self, name: &str, run: fn(&Writer)) -> io::Result<()> {
         let writer = self.writer.clone();
-        std::thread::Builder::new().name(name.into()).spawn(move || run(&writer)).map(drop)
+        let job = pinned(Work::Background, move || run(&writer));
+        std::thread::Builder::new().name(name.into()).spawn(job).map(drop)
     }
 
     /// The snapshot is saved, and the manifest names the file. Has every unit so far synced.

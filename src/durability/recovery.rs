@@ -85,6 +85,11 @@ impl Folder {
             (self.import(config, target)?, 0)
         };
         let mut recovered = imported.map_or_else(|| self.load(target, None), Ok)?;
+        if let Some((name, offset, _)) =
+            recovered.torn_tail().filter(|_| !config.aof_load_truncated)
+        {
+            return Err(self.error(&name, Problem::TornTail(offset)).into());
+        }
         recovered.last_commit = recovered.last_commit.max(used_numbers);
         recovered.is_new_to_folder = named.as_ref() != Some(&self.manifest.current.snapshot);
         let base = self.manifest.current.snapshot.as_ref();
@@ -185,7 +190,8 @@ impl Folder {
             return Ok(dump.map_or(Ok(()), |dump| self.adopt(dump)).map(|()| None)?);
         };
         let mut keys = Tx::new(target.databases(), 0);
-        let (loaded, units) = found.load(&mut keys)?;
+        let (loaded, mut units) = found.load(&mut keys)?;
+        units.may_be_cut_short = config.aof_load_truncated;
         let unloadable =
             |cause| DataError { path: found.path().into(), problem: Problem::Unloadable(cause) };
         target.install(keys, &loaded).map_err(unloadable)?;

@@ -15,6 +15,7 @@ use super::rdb::Checksum;
 use super::tail::LogFile;
 use super::{DataError, Folder};
 use crate::commit::{CommitNumber, Watermark};
+use crate::cpu_affinity::{Work, pinned};
 use crate::memory::BufferBytes;
 
 /// The file is synced this often, so that the log's syncs never queue behind much of it.
@@ -98,8 +99,8 @@ impl Saver {
         let ((chunks, chunks_out), (ready_in, ready)) = (mpsc::channel(), mpsc::channel());
         let flow = Arc::new(Flow::default());
         let source = Source { chunks: chunks_out, ready: ready_in, flow: flow.clone(), watermark };
-        let thread =
-            std::thread::Builder::new().name("snapshot".into()).spawn(move || work(&source))?;
+        let job = pinned(Work::Snapshots, move || work(&source));
+        let thread = std::thread::Builder::new().name("snapshot".into()).spawn(job)?;
         Ok(Self { chunks, ready, flow, thread })
     }
 

@@ -52,7 +52,9 @@ pub fn sweep(executor: &mut Executor) -> bool {
     let Counters { expired: keys, expired_fields: fields, .. } = executor.state.data.tx.counters;
     let ((mut unit, reply), mut goes_on) = (executor.own_unit(Origin::Maintenance), false);
     let ran = unit.run(reply, |unit, _| {
-        goes_on = unit.state.data.tx.sweep_expired().is_some();
+        let can_store = !unit.state.durability.refuses_writes(&unit.state.config);
+        let tx = &mut unit.state.data.tx;
+        goes_on = tx.sweep_expired().is_some() || can_store && tx.sweep_local_expiries();
         Ok(())
     });
     let (stats, counters) = (&mut executor.state.stats, &executor.state.data.tx.counters);

@@ -43,6 +43,7 @@ impl Executor {
             return BUSY_PAUSE;
         }
         close_idle_clients(&self.state);
+        close_slow_readers(&self.state);
         // The code that was flushed, deleted or replaced, and what a stopped script left.
         if std::mem::take(&mut self.state.data.catalog.has_garbage) {
             monitored(self, Cause::LuaCollection, |executor| executor.vm.collect_garbage());
@@ -126,5 +127,12 @@ fn close_idle_clients(state: &State) {
         let now = (state.timer.latest() / NANOS_PER_MILLI) as i64;
         let idle_since = now.saturating_sub_unsigned(state.config.timeout.saturating_mul(1000));
         state.shared.clients.close_idle_since(idle_since);
+    }
+}
+
+fn close_slow_readers(state: &State) {
+    let limit = state.config.client_output_buffer_limit.normal;
+    if limit.hard > 0 || limit.soft > 0 {
+        state.shared.clients.close_slow_readers(limit);
     }
 }

@@ -15,7 +15,6 @@ const MISSING: &[(&str, &str)] = &[
         "vector sets",
         "vadd vcard vdim vemb vgetattr vinfo vismember vlinks vrandmember vrange vrem vsetattr vsim",
     ),
-    ("DEBUG", "debug"),
     ("LOLWUT", "lolwut"),
     ("tracking hot keys; CONFLICTS lists the contended ones", "hotkeys"),
     ("MIGRATE; use DUMP and RESTORE", "migrate"),
@@ -38,4 +37,14 @@ pub fn explain(args: Args<'_>, is_subcommand: bool) -> Option<CommandError> {
     let lead = if is_subcommand { "ERR unknown subcommand '" } else { "ERR unknown command '" };
     let tail = format!("': tidelock does not support {feature}");
     Some(CommandError::join(&[lead.as_bytes(), words.last()?, tail.as_bytes()]))
+}
+
+/// Whether `name` or `container|name` is a command of Valkey or Redis 6.2 that Redis 8.8 lacks too.
+/// A configuration file may name it.
+pub fn is_of_another_version(name: &[u8]) -> bool {
+    const NAMES: &str = "client|capa client|import-source clusterscan commandlog commandlog|* \
+        delifeq script|show stralgo host: post";
+    NAMES
+        .split(' ')
+        .any(|pattern| crate::resp::glob::matches_ignoring_case(pattern.as_bytes(), name))
 }

@@ -28,6 +28,7 @@ mod membership;
 mod memory_use;
 mod missing;
 mod observe;
+mod oom_score;
 #[cfg(test)]
 mod panic_tests;
 mod permissions;

@@ -11,7 +11,7 @@ use crate::clients::Registry;
 use crate::clients::users::Users;
 use crate::clock::Clock;
 use crate::commit::Watermark;
-use crate::config::Config;
+use crate::config::{Config, ShutdownOptions};
 use crate::tls::Tls;
 
 pub struct Shared {
@@ -53,6 +53,21 @@ impl Shared {
         }
         self.shutdown.proposed.lock().get_or_insert(how);
         self.watermark.attention.notify_one();
+    }
+
+    /// Stops as SHUTDOWN with these options does.
+    pub fn shut_down(&self, options: ShutdownOptions) {
+        let how = match options {
+            _ if options.contains(ShutdownOptions::SAVE) => Shutdown::Save,
+            _ if options.contains(ShutdownOptions::NOSAVE) => Shutdown::NoSave,
+            _ => Shutdown::AsConfigured,
+        };
+        self.shutdown.skip_replicas(options.contains(ShutdownOptions::NOW));
+        if options.contains(ShutdownOptions::FORCE) {
+            self.stop(how)
+        } else {
+            self.stop_once_saved(how)
+        }
     }
 
     /// Waits until a slow script holds up [`Self::stop_once_saved`], and then stops regardless.

@@ -7,6 +7,7 @@ use std::time::Instant;
 use super::call_timer::CallTimer;
 use super::eviction_state::Eviction;
 use super::latency::LatencyMonitor;
+use super::oom_score::OomScore;
 use super::script_errors::ScriptErrors;
 use super::shared::Shared;
 use super::slowlog::SlowLog;
@@ -20,6 +21,7 @@ use crate::durability::Durability;
 use crate::memory;
 use crate::random_id::random_id;
 use crate::replication::{Replication, events};
+use crate::store::stream::Retention;
 use crate::store::{self, Compaction, PackLimits};
 
 pub struct State {
@@ -33,6 +35,7 @@ pub struct State {
     pub timer: Timer,
     pub stats: Stats,
     pub slowlog: SlowLog,
+    pub oom_score: OomScore,
     pub call_timer: CallTimer,
     pub script_errors: ScriptErrors,
     pub latency: LatencyMonitor,
@@ -82,6 +85,7 @@ impl State {
             timer: Timer::new(clock.clone()),
             stats,
             slowlog: SlowLog::default(),
+            oom_score: OomScore::default(),
             call_timer: CallTimer::default(),
             script_errors: ScriptErrors::default(),
             latency: LatencyMonitor::default(),
@@ -109,6 +113,10 @@ impl State {
         }
         self.data.tx.max_string_len = config.proto_max_bulk_len;
         self.data.tx.hll_sparse_max_bytes = config.hll_sparse_max_bytes;
+        self.data.tx.new_stream_retention = Retention {
+            seconds: config.stream_idmp_duration,
+            max_records: config.stream_idmp_maxsize,
+        };
         self.data.tx.set_pack_limits(PackLimits {
             hash_fields: config.hash_max_listpack_entries,
             hash_string_len: config.hash_max_listpack_value,
@@ -122,6 +130,7 @@ impl State {
         self.clients.tracking.configure(&config);
         self.slowlog.configure(&config);
         self.shared.clients.limit_memory(config.maxmemory_clients.bytes(config.maxmemory));
+        self.oom_score.configure(&config);
         self.latency.configure(&config);
         self.shared.clients.users.reconfigure(&self.config, &config);
         self.replication.recount_replicas(&config);
@@ -179,7 +188,7 @@ impl State {
     #[inline]
     pub fn check_writable(&self) -> CommandResult {
         self.durability.check_writable(&self.config)?;
-        self.replication.check_writable()
+        self.replication.check_writable(&self.config)
     }
 
     /// Whether there is a log or a replica to take a unit's effects.

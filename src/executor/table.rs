@@ -57,11 +57,12 @@ pub(super) fn known_commands() -> KnownCommands {
     KnownCommands { specs, is_missing }
 }
 
-/// Whether only Redis has the command `name` or `container|name`.
+/// Whether only Redis or Valkey has the command `name` or `container|name`.
 fn is_missing(name: &[u8]) -> bool {
     let words = Vec::from_iter(name.split(|&byte| byte == b'|'));
-    words.len() <= 2
-        && missing::explain(Args(&words), table().by_name(words[0]).is_some()).is_some()
+    missing::is_of_another_version(name)
+        || words.len() <= 2
+            && missing::explain(Args(&words), table().by_name(words[0]).is_some()).is_some()
 }
 
 #[cfg(test)]

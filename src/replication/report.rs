@@ -71,8 +71,6 @@ pub fn link_info(
         info.field("master_link_error", error);
     }
     info.field("slave_priority", priority);
-    info.field("slave_read_only", 1);
-    info.field("replica_announced", 1);
 }
 
 pub fn stream_info(

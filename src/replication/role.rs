@@ -105,13 +105,13 @@ impl Replication {
 
     /// The error that every write gets while this server's role forbids writes.
     #[inline]
-    pub fn check_writable(&self) -> CommandResult {
+    pub fn check_writable(&self, config: &Config) -> CommandResult {
         if let Some(membership) = &self.membership {
             membership.check_writable()?;
         }
-        if self.is_replica() {
+        if self.is_replica() && config.replica_read_only {
             Err(CommandError::Fixed("READONLY You can't write against a read only replica."))
-        } else if self.has_too_few_replicas {
+        } else if self.has_too_few_replicas && !self.is_replica() {
             Err(CommandError::Fixed("NOREPLICAS Not enough good replicas to write."))
         } else {
             Ok(())
@@ -195,6 +195,8 @@ impl Replication {
             let priority =
                 if can_store && !self.has_stopped() { config.replica_priority } else { 0 };
             report::link_info(upstream, &self.downstream, priority, &self.clock, info);
+            info.field("slave_read_only", u8::from(config.replica_read_only));
+            info.field("replica_announced", u8::from(config.replica_announced));
         }
         let in_group = if self.is_failing_over() { "waiting-for-sync" } else { "no-failover" };
         let failover = self.failover.as_ref().map_or(in_group, Failover::state);

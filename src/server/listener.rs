@@ -3,7 +3,7 @@
 use std::fs::{self, Permissions};
 use std::io::ErrorKind::{ConnectionReset, UnexpectedEof};
 use std::io::{self, IoSlice};
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
@@ -18,7 +18,7 @@ use tokio::task::JoinSet;
 use super::connection::Connection;
 use super::error::ServerError;
 use super::hub::Hub;
-use super::transport::Transport;
+use super::transport::{Transport, is_local};
 use crate::clients::Session;
 use crate::config::Config;
 use crate::executor::log_in_by_certificate;
@@ -26,6 +26,8 @@ use crate::tls::{HandshakeSlot, max_handshakes};
 
 const PROTECTED: &str = "-DENIED This server is in protected mode: it has no password, so it serves only its own machine. \
     Start it with --requirepass, or with --protected-mode no on a network that you trust.\r\n";
+/// The most seconds that Linux takes.
+const MAX_KEEPALIVE: u64 = 32767;
 const FULL: &str = "-ERR max number of clients reached\r\n";
 
 pub struct Listener {
@@ -76,6 +78,7 @@ impl Listener {
             match Self::bind_tcp(host, port).and_then(|bound| bound.listen(config.tcp_backlog)) {
                 Ok(listener) => {
                     port = listener.address().map_or(port, |address| address.port());
+                    listener.mark(config.socket_mark_id);
                     listeners.push(listener);
                 }
                 Err(error) if host != name && error.kind() != io::ErrorKind::AddrInUse => {
@@ -121,10 +124,24 @@ impl Listener {
         let socket = Socket::new(address.domain(), Type::STREAM, None)?;
         socket.bind(&address)?;
         let file = Some(SocketFile(path.into()));
+        if !config.unixsocketgroup.is_empty() {
+            let group = uzers::get_group_by_name(&config.unixsocketgroup);
+            let group = group.ok_or(io::Error::other("unixsocketgroup names no group"))?;
+            std::os::unix::fs::chown(path, None, Some(group.gid()))?;
+        }
         if config.unixsocketperm != 0 {
             fs::set_permissions(path, Permissions::from_mode(config.unixsocketperm))?;
         }
         Self { socket, file, is_tls: false }.listen(config.tcp_backlog)
+    }
+
+    /// Connections inherit the mark. Setting it takes a privilege, without which Redis starts too.
+    fn mark(&self, mark: u32) {
+        if mark != 0
+            && let Err(error) = self.socket.set_mark(mark)
+        {
+            tracing::warn!("Cannot apply socket-mark-id to {}: {error}", self.name());
+        }
     }
 
     fn listen(self, backlog: i32) -> io::Result<Self> {
@@ -198,7 +215,8 @@ fn set_up(socket: Socket, is_tcp: bool, hub: &Hub) -> io::Result<Transport> {
     socket.set_nonblocking(true)?;
     if is_tcp {
         socket.set_tcp_nodelay(true)?;
-        let keepalive = Duration::from_secs(hub.shared.config.read().tcp_keepalive);
+        let keepalive =
+            Duration::from_secs(hub.shared.config.read().tcp_keepalive.min(MAX_KEEPALIVE));
         if !keepalive.is_zero() {
             let interval = (keepalive / 3).max(Duration::from_secs(1));
             socket.set_tcp_keepalive(
@@ -251,8 +269,7 @@ fn let_in(
         clients.traffic.rejected_connections.fetch_add(1, Relaxed);
         transport.write_now(&[IoSlice::new(reason.as_bytes())]).map(drop)
     };
-    let is_local = remote.is_none_or(|remote| IpAddr::to_canonical(&remote.ip()).is_loopback());
-    if is_protected && default_user.has_nopass() && !is_local {
+    if is_protected && default_user.has_nopass() && !is_local(remote) {
         return refuse(PROTECTED);
     }
     let Some(client) = clients.add(transport.endpoints(listener_name)?, maxclients) else {

@@ -166,6 +166,14 @@ impl Server {
 
     /// Starts a server and serves until SHUTDOWN, SIGINT or SIGTERM.
     pub fn run(config: Config, when_ready: impl FnOnce()) -> Result<(), ServerError> {
+        // One snapshot does the work of both of Redis's child processes.
+        let (saving, rewriting) = (&config.bgsave_cpulist.cpus, &config.aof_rewrite_cpulist.cpus);
+        let snapshots = [&saving[..], rewriting].concat();
+        crate::cpu_affinity::start([
+            &config.server_cpulist.cpus,
+            &config.bio_cpulist.cpus,
+            &snapshots,
+        ]);
         let mut signals = Signals::listen().map_err(ServerError::Threads)?;
         let server = Self::start(config)?;
         when_ready();

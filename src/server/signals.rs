@@ -1,12 +1,14 @@
 //! What the server does on each signal.
 
 use std::io;
+use std::time::Duration;
 
 use rustix::process::Signal;
 use tokio::runtime::{Builder, Runtime};
 use tokio::signal::unix::{self, SignalKind};
+use tokio::time::timeout;
 
-use crate::executor::{Shared, Shutdown};
+use crate::executor::Shared;
 
 /// These must not end the process. Log rotation sends the first two, and a
 /// write past the limit on file size must fail like any other.
@@ -37,10 +39,10 @@ impl Signals {
     pub fn wait_for_shutdown(&mut self, shared: &Shared) {
         self.runtime.block_on(async {
             loop {
-                let name = tokio::select! {
-                    _ = self.interrupt.recv() => "SIGINT",
-                    _ = self.terminate.recv() => "SIGTERM",
-                    _ = self.hang_up.recv() => {
+                let (name, options) = tokio::select! {
+                    _ = self.interrupt.recv() => ("SIGINT", shared.config.read().shutdown_on_sigint),
+                    _ = self.terminate.recv() => ("SIGTERM", shared.config.read().shutdown_on_sigterm),
+                    () = until_reload_is_due(&mut self.hang_up, shared) => {
                         // Holding the settings keeps a CONFIG SET from being overtaken.
                         shared.tls.reload(&shared.config.read().tls);
                         continue;
@@ -49,8 +51,18 @@ impl Signals {
                     () = shared.stop_if_held_up() => break,
                 };
                 tracing::info!("Received {name}");
-                shared.stop_once_saved(Shutdown::AsConfigured);
+                shared.shut_down(options);
             }
         });
+    }
+}
+
+/// Waits for SIGHUP, or for `tls-auto-reload-interval`, which may change meanwhile.
+async fn until_reload_is_due(hang_up: &mut unix::Signal, shared: &Shared) {
+    for seconds in 1.. {
+        let has_hung_up = timeout(Duration::from_secs(1), hang_up.recv()).await.is_ok();
+        if has_hung_up || (1..=seconds).contains(&shared.config.read().tls.auto_reload_interval) {
+            return;
+        }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::future::poll_fn;
 use std::io::{self, ErrorKind, IoSlice};
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -13,12 +14,13 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::{RecvFlags, recv};
 use socket2::{SockAddr, SockRef, Socket};
 use tokio::io::Interest;
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio::time::timeout;
 
 use super::tls_handshake::{self, explained};
 use super::tls_session::TlsSession;
 use crate::clients::Endpoints;
+use crate::executor::Shared;
 use crate::tls::{HandshakeSlot, Tls};
 
 /// After a write that takes fewer bytes than it was given, the next must start with the rest,
@@ -44,14 +46,33 @@ pub trait ReadBuffer {
     fn room(&mut self) -> &mut Vec<u8>;
 }
 
+/// Whether a client is on this machine. One on a Unix socket has no address.
+pub fn is_local(remote: Option<SocketAddr>) -> bool {
+    remote.is_none_or(|remote| remote.ip().to_canonical().is_loopback())
+}
+
+/// Connects to the first address of `host` that is of the same family as `source`.
+async fn connect_from(source: IpAddr, host: &str, port: u16) -> io::Result<TcpStream> {
+    let address = lookup_host((host, port)).await?.find(|it| it.is_ipv4() == source.is_ipv4());
+    let address =
+        address.ok_or(io::Error::other("it has no address that bind-source-addr can reach"))?;
+    let socket = if source.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    socket.bind((source, 0).into())?;
+    socket.connect(address).await
+}
+
 impl Transport {
     pub fn new(nonblocking: Socket) -> io::Result<Self> {
         Ok(Self { stream: TcpStream::from_std(nonblocking.into())?, tls: None })
     }
 
     /// Opens a link to another server, over TLS if `tls-replication` says so.
-    pub async fn connect(host: &str, port: u16, tls: &Tls) -> io::Result<Self> {
-        let stream = TcpStream::connect((host, port)).await?;
+    pub async fn connect(host: &str, port: u16, shared: &Shared) -> io::Result<Self> {
+        let (source, tls) = (shared.config.read().bind_source_addr, &shared.tls);
+        let stream = match source {
+            Some(source) => connect_from(source, host, port).await?,
+            None => TcpStream::connect((host, port)).await?,
+        };
         stream.set_nodelay(true)?;
         let mut transport = Self { stream, tls: None };
         if let Some(config) = tls.contexts().links.clone() {
@@ -94,8 +115,10 @@ impl Transport {
             address.as_socket().map_or_else(|| format!("{name}:0"), |address| address.to_string())
         };
         let weak = Arc::downgrade(self);
+        let remote = self.socket().peer_addr()?;
         Ok(Endpoints {
-            remote: describe(self.socket().peer_addr()?),
+            is_local: is_local(remote.as_socket()),
+            remote: describe(remote),
             local: describe(self.socket().local_addr()?),
             fd: self.stream.as_raw_fd(),
             has_hung_up: Box::new(move || weak.upgrade().is_none_or(|it| it.has_hung_up())),

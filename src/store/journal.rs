@@ -7,7 +7,8 @@ use super::effects::EffectsEnd;
 use super::entry::Contents;
 use super::value::{Step, Variant};
 use super::{
-    Collection, Db, Effects, Entry, Events, Millis, Observed, ObservedKey, Tx, reclaim, sorted_set,
+    Collection, Db, Effects, Entry, Events, ExpiryMode, Millis, Observed, ObservedKey, Tx, reclaim,
+    sorted_set,
 };
 use super::{hash::Hash, list::List, set::Set, stream::Stream};
 
@@ -253,6 +254,9 @@ impl Tx {
         self.counters.changes += self.journal.undo.len() as u64;
         self.counters.expired += std::mem::take(&mut self.journal.expired);
         self.stamp_modified_keys();
+        if self.expiry_mode == ExpiryMode::Hide {
+            self.note_local_expiries();
+        }
         if self.snapshots.is_running() {
             self.commit_to_snapshot();
         }

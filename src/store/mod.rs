@@ -17,6 +17,7 @@ mod hashing;
 mod journal;
 mod keyed;
 pub mod list;
+mod local_expiry;
 mod observed;
 mod own_effects;
 mod pack_limits;

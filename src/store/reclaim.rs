@@ -4,6 +4,8 @@ use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{SyncSender, sync_channel};
 
+use crate::cpu_affinity::{Work, pinned};
+
 /// A value with more items than this is worth handing over.
 pub(super) const MANY_ITEMS: usize = 1024;
 
@@ -43,7 +45,7 @@ fn drop_in_background(garbage: impl Send + 'static) {
         // Without the thread the channel is closed, and callers free their own.
         let _ = std::thread::Builder::new()
             .name("reclaim".into())
-            .spawn(|| waiting.into_iter().for_each(drop));
+            .spawn(pinned(Work::Background, || waiting.into_iter().for_each(drop)));
         queue
     });
     let _ = QUEUE.try_send(Box::new(garbage));

@@ -12,7 +12,9 @@ use super::entry::{Contents, MAX_INLINE_BYTES};
 use super::eviction::EvictionQueue;
 use super::expiry::{Missed, Round};
 use super::journal::{Journal, OldString, Undo};
+use super::local_expiry::LocalExpiries;
 use super::snapshot::Snapshots;
+use super::stream::Retention;
 use super::usage::UsageTracker;
 use super::value::{Patch, Step};
 use super::{
@@ -50,6 +52,8 @@ pub struct Tx {
     pub max_string_len: usize,
     /// The size past which a HyperLogLog turns dense.
     pub hll_sparse_max_bytes: usize,
+    /// How a new stream remembers idempotent appends.
+    pub new_stream_retention: Retention,
     pub(super) dbs: Vec<Db>,
     pub(super) selected: usize,
     pub(super) journal: Journal,
@@ -61,6 +65,7 @@ pub struct Tx {
     /// The expired and missing keys that reads have come across during the current command.
     pub(super) lazily_expired: RefCell<Vec<Missed>>,
     pub(super) sweep_round: Option<Round>,
+    pub(super) local_expiries: LocalExpiries,
     /// The hashes with expired fields that the round has found, with their databases.
     pub(super) hashes_to_sweep: Vec<(usize, OwnedKey)>,
     pub(super) pack_limits: PackLimits,
@@ -78,6 +83,7 @@ impl Tx {
             frees_at_once: false,
             max_string_len: 512 << 20,
             hll_sparse_max_bytes: 3000,
+            new_stream_retention: Retention::default(),
             dbs: std::iter::repeat_with(Db::default).take(databases).collect(),
             selected: 0,
             journal: Journal::default(),
@@ -87,6 +93,7 @@ impl Tx {
             expiry_mode: ExpiryMode::default(),
             lazily_expired: RefCell::default(),
             sweep_round: None,
+            local_expiries: LocalExpiries::default(),
             hashes_to_sweep: Vec::new(),
             pack_limits: PackLimits::DEFAULT,
             usage: UsageTracker::default(),

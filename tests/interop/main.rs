@@ -7,6 +7,7 @@ mod tool;
 
 mod clients;
 mod command_table;
+mod configuration;
 mod counts;
 mod debugger;
 mod differential;

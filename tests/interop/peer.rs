@@ -37,8 +37,21 @@ impl PeerServer {
 
     /// Any program that takes redis-server's flags.
     pub fn start_program(program: &Path, dir: TempDir, flags: &[&str]) -> Self {
+        Self::launch(Command::new(program), dir, flags)
+    }
+
+    /// With an empty configuration file, `redis.conf` in its folder.
+    pub fn start_with_file(peer: &str, flags: &[&str]) -> Self {
+        let (dir, mut command) =
+            (TempDir::new().unwrap(), Command::new(program(peer, "redis-server")));
+        std::fs::write(dir.path().join("redis.conf"), "").unwrap();
+        command.arg(dir.path().join("redis.conf"));
+        Self::launch(command, dir, flags)
+    }
+
+    fn launch(mut command: Command, dir: TempDir, flags: &[&str]) -> Self {
         let address = free_address();
-        let child = Command::new(program)
+        let child = command
             .args([
                 "--bind",
                 "127.0.0.1",
@@ -55,7 +68,7 @@ impl PeerServer {
             .expect("the peer is installed");
         let mut server = Self { child, address, dir };
         wait_until("the peer has loaded its data", || {
-            assert!(server.child.try_wait().unwrap().is_none(), "{program:?} exited at start");
+            assert!(server.child.try_wait().unwrap().is_none(), "{command:?} exited at start");
             let is_loading =
                 |reply| matches!(reply, Frame::Error(text) if text.starts_with(b"LOADING"));
             TcpStream::connect(address).is_ok() && !is_loading(server.connect().run("PING"))

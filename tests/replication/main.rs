@@ -8,3 +8,4 @@ mod links;
 mod listeners;
 mod slow_replicas;
 mod switching;
+mod writable;

@@ -72,7 +72,7 @@ impl Drop for Daemon {
 fn load(path: &Path) -> Config {
     let mut loader = Loader::default();
     loader.read_file(path).unwrap();
-    loader.finish()
+    loader.finish().unwrap()
 }
 
 #[track_caller]
@@ -168,7 +168,7 @@ fn config_get_takes_several_patterns_and_gives_each_name_once() {
     let mut client = server.connect();
     client.run("HELLO 3");
     client
-        .run("CONFIG GET SLOWLOG-* slowlog-max-len LUA-time-limit nothing")
+        .run("CONFIG GET SLOWLOG-[LM]* slowlog-max-len LUA-time-limit nothing")
         .assert_is(r#"{"slowlog-log-slower-than": "10000", "slowlog-max-len": "128", "LUA-time-limit": "5000"}"#);
 }
 
@@ -181,7 +181,6 @@ fn config_set_changes_all_or_nothing() {
         ("databases 2", "can't set immutable config"),
         ("dir /tmp", "can't set protected config"),
         ("MAXMEMORY 2", "duplicate parameter"),
-        ("client-output-buffer-limit 'normal 1mb 0 0'", "paused instead"),
         ("nothing 1", "Unknown option"),
         ("timeout", "syntax error"),
     ] {

@@ -26,8 +26,9 @@ fn folder(settings: &str, files: &[(&str, &str)]) -> TempDir {
 fn try_start(home: &Path) -> Result<Server, String> {
     let mut loader = Loader::default();
     loader.read_file(&home.join("main.conf")).map_err(|error| error.to_string())?;
-    loader.read_flag(b"port", &[b"0".into()]).unwrap();
-    Server::start(loader.finish()).map_err(|error| error.to_string())
+    loader.read_flag(b"port", &[b"0".into()]);
+    Server::start(loader.finish().map_err(|error| error.to_string())?)
+        .map_err(|error| error.to_string())
 }
 
 fn connect(server: &Server) -> Client {

@@ -35,9 +35,9 @@ impl ClockedServer {
             ("save", ""),
             ("dir", path),
         ] {
-            loader.read_flag(name.as_bytes(), &[value.into()]).unwrap();
+            loader.read_flag(name.as_bytes(), &[value.into()]);
         }
-        let server = Server::start_with_clock(loader.finish(), clock.clone()).unwrap();
+        let server = Server::start_with_clock(loader.finish().unwrap(), clock.clone()).unwrap();
         Self { server, clock, _dir: dir }
     }
 

@@ -8,6 +8,7 @@ pub mod disk;
 pub mod dump;
 pub mod events;
 pub mod folder;
+pub mod from_file;
 pub mod generator;
 pub mod metrics;
 pub mod replication;

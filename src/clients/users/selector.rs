@@ -5,6 +5,7 @@ use super::is_one_word;
 use crate::commands::{Access, Args, ChannelKind, Channels, Spec};
 use crate::resp::glob;
 
+const ONLY_SOME_DATABASES: &str = "tidelock does not support limiting a user to some databases";
 const AFTER_ALL_KEYS: &str = "Adding a pattern after the * pattern (or the 'allkeys' flag) is not valid and does not have any effect. Try 'resetkeys' to start with an empty list of patterns";
 const AFTER_ALL_CHANNELS: &str = "Adding a pattern after the * pattern (or the 'allchannels' flag) is not valid and does not have any effect. Try 'resetchannels' to start with an empty list of channels";
 
@@ -114,6 +115,9 @@ impl Selector {
             b"resetchannels" => self.channels = Some(Vec::new()),
             b"allcommands" => self.commands = CommandRules::all(true, commands),
             b"nocommands" => self.commands = CommandRules::all(false, commands),
+            // Valkey writes this for a user that may use every database, as all may here.
+            b"alldbs" => {}
+            b"resetdbs" | [b'd', b'b', b'=', ..] => return Err(ONLY_SOME_DATABASES),
             [b'+' | b'-', ..] => self.commands.apply(rule, commands)?,
             [b'~' | b'%', ..] => self.add_keys(rule)?,
             [b'&', ..] => {

@@ -4,7 +4,7 @@ use smallvec::SmallVec;
 use xxhash_rust::xxh3::xxh3_128;
 
 use super::ids;
-use super::lookup::StreamEdit;
+use super::lookup::{StreamEdit, first_retention};
 use crate::commands::replay::{could_differ, is_replay};
 use crate::commands::{
     Access::*, Acl, Args, CommandError, CommandError::Fixed, CommandResult, DataCommand, Options,
@@ -195,7 +195,7 @@ fn digest(items: &[&[u8]]) -> [[u8; 8]; 2] {
 }
 
 fn xadd(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    let (now, is_replay) = (tx.now(), is_replay(tx));
+    let (now, is_replay, retention) = (tx.now(), is_replay(tx), first_retention(tx));
     let (mut options, mut trim) = (args.options(2), TrimOptions::default());
     let (mut new_id, mut idempotent, mut creates) = (NewId::Auto, None, true);
     while let Some(word) = options.keyword() {
@@ -246,6 +246,9 @@ fn xadd(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         stream.expire_records(now);
         stream.append(id, items);
         stream.notify("xadd");
+        if stream.is_new() {
+            stream.set_retention(retention);
+        }
         if let Some((producer, message)) = &idempotent {
             stream.remember(producer, message, id);
         }

@@ -1,7 +1,7 @@
 //! XGROUP.
 
 use super::ids;
-use super::lookup::{StreamEdit, bad_subcommand, no_group};
+use super::lookup::{StreamEdit, bad_subcommand, first_retention, no_group};
 use crate::commands::{
     Access::*, Acl, Args, CommandError, CommandError::Fixed, CommandResult, DataCommand, Keys,
     flags::*,
@@ -31,6 +31,7 @@ const NO_KEY: CommandError = Fixed(
 
 fn create(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let (entries_read, creates_stream) = parse_options(args, true)?;
+    let retention = first_retention(tx);
     tx.edit_as("xgroup-create", args[2], |stream: &mut StreamEdit<'_>| {
         if stream.is_new() && !creates_stream {
             return Err(NO_KEY);
@@ -41,6 +42,9 @@ fn create(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         let position = position(stream, args[4], ids::exact, entries_read)?;
         if !stream.create_group(args[3], position) {
             return Err(Fixed("BUSYGROUP Consumer Group name already exists"));
+        }
+        if stream.is_new() {
+            stream.set_retention(retention);
         }
         reply.ok();
         Ok(())

@@ -1,7 +1,10 @@
 //! Looks up a stream's group, and builds the errors for a missing key, group or subcommand.
 
+use crate::commands::replay::is_replay;
 use crate::commands::{CommandError, CommandResult};
 use crate::store::Edit;
+use crate::store::Tx;
+use crate::store::stream::Retention;
 use crate::store::stream::{Group, Stream};
 
 pub type StreamEdit<'a> = Edit<'a, Stream>;
@@ -32,4 +35,10 @@ pub fn no_group(key: &[u8], group: &[u8]) -> CommandError {
 pub fn bad_subcommand(container: &str, name: &[u8]) -> CommandError {
     let start = b"ERR unknown subcommand or wrong number of arguments for '";
     CommandError::join(&[start, name, b"'. Try ", container.as_bytes(), b" HELP."])
+}
+
+/// What a stream that is made now starts with. In a replay, a later effect says if it is another.
+#[inline]
+pub fn first_retention(tx: &Tx) -> Retention {
+    if is_replay(tx) { Retention::default() } else { tx.new_stream_retention }
 }

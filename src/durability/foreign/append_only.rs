@@ -17,11 +17,13 @@ pub struct Units {
     files: Vec<PathBuf>,
     /// Where the commands start in the first file.
     start: u64,
+    /// Whether an unfinished write at the very end is left out, rather than refused.
+    pub may_be_cut_short: bool,
 }
 
 impl Units {
     pub(super) fn new(files: Vec<PathBuf>, start: u64) -> Self {
-        Self { files, start }
+        Self { files, start, may_be_cut_short: true }
     }
 
     /// Gives `apply` each unit, as commands that start in database 0.
@@ -31,8 +33,8 @@ impl Units {
     ) -> Result<(), ForeignError> {
         for (at, path) in self.files.iter().enumerate() {
             let start = std::mem::take(&mut self.start);
-            let is_last = at + 1 == self.files.len();
-            replay(path, start, is_last, &mut apply)
+            let may_be_cut_short = self.may_be_cut_short && at + 1 == self.files.len();
+            replay(path, start, may_be_cut_short, &mut apply)
                 .map_err(|problem| ForeignError::new(path, problem))?;
         }
         Ok(())
@@ -42,7 +44,7 @@ impl Units {
 fn replay<E: Display>(
     path: &Path,
     mut offset: u64,
-    is_last: bool,
+    may_be_cut_short: bool,
     apply: &mut impl FnMut(&[u8]) -> Result<(), E>,
 ) -> Result<(), Box<dyn std::error::Error>> {
     let mut file = File::open(path)?;
@@ -69,7 +71,7 @@ fn replay<E: Display>(
     if input.is_empty() {
         return Ok(());
     }
-    if !is_last || holds_a_command(&input[splitter.scanned()..]) {
+    if !may_be_cut_short || holds_a_command(&input[splitter.scanned()..]) {
         return Err(
             format!("at byte {offset}: damaged data: a command is cut short. {REPAIR}").into()
         );

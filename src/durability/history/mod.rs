@@ -29,6 +29,7 @@ use super::manifest::Manifest;
 use super::{Disk, Folder};
 use crate::clock::Clock;
 use crate::config::Config;
+use crate::cpu_affinity::{Work, pinned};
 use crate::info::Info;
 use prune::{Figures, Limits};
 use segment::{HISTORY_FOLDER, LOG_END_NAME, Segment};
@@ -122,7 +123,8 @@ impl History {
         if !std::mem::replace(&mut *self.owns_folder.lock(), true) {
             let history = Arc::downgrade(self);
             let thread = std::thread::Builder::new().name("history".into());
-            if let Err(error) = thread.spawn(move || prune_until_dropped(&history)) {
+            let job = pinned(Work::Background, move || prune_until_dropped(&history));
+            if let Err(error) = thread.spawn(job) {
                 tracing::warn!("The history will be pruned only after snapshots: {error}");
             }
         }

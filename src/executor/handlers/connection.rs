@@ -156,7 +156,8 @@ fn hello(
     reply.set_protocol(protocol);
     // A later command of this batch may send the client an invalidation.
     session.client.profile.lock().protocol = protocol;
-    reply.map(7);
+    let zone = Some(shared.config.read().availability_zone.clone()).filter(|it| !it.is_empty());
+    reply.map(7 + usize::from(zone.is_some()));
     ["server", "redis", "version", REDIS_VERSION, "proto"].iter().for_each(|word| reply.bulk(word));
     reply.int(if reply.is_resp3() { 3 } else { 2 });
     reply.bulk("id");
@@ -164,6 +165,7 @@ fn hello(
     let role = if shared.config.read().replicaof.is_some() { "replica" } else { "master" };
     ["mode", "standalone", "role", role, "modules"].iter().for_each(|word| reply.bulk(word));
     reply.array(0);
+    zone.iter().flat_map(|zone| ["availability_zone", zone]).for_each(|word| reply.bulk(word));
     Ok(())
 }
 

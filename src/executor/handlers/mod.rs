@@ -6,6 +6,7 @@ mod command;
 mod command_docs;
 pub mod config;
 mod connection;
+mod debug;
 mod failover;
 pub mod functions;
 pub mod info;
@@ -42,6 +43,7 @@ pub const FAMILIES: &[(&str, &[Row])] = &[
     ("server", acl::COMMANDS),
     ("server", command::COMMANDS),
     ("server", config::COMMANDS),
+    ("server", debug::COMMANDS),
     ("server", failover::COMMANDS),
     ("server", info::COMMANDS),
     ("server", latency::COMMANDS),

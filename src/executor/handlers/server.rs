@@ -2,8 +2,8 @@
 
 use crate::clients::{Awaited, Session};
 use crate::commands::{Args, CommandError, CommandResult, flags::*};
+use crate::config::ShutdownOptions;
 use crate::executor::shared::Shared;
-use crate::executor::shutdown::Shutdown;
 use crate::executor::unit::{Handler, Row, Unit};
 use crate::resp::Reply;
 
@@ -23,31 +23,26 @@ fn shutdown(
     args: Args<'_>,
     _: &mut Reply,
 ) -> CommandResult {
-    let (mut how, mut options) = (Shutdown::AsConfigured, args.options(1));
-    let (mut is_forced, mut is_now) = (false, false);
+    let (mut chosen, mut options) = (ShutdownOptions::empty(), args.options(1));
     while let Some(word) = options.keyword() {
-        match &word[..] {
-            b"SAVE" if how != Shutdown::NoSave => how = Shutdown::Save,
-            b"NOSAVE" if how != Shutdown::Save => how = Shutdown::NoSave,
-            b"NOW" => is_now = true,
-            b"FORCE" => is_forced = true,
+        chosen |= match &word[..] {
+            b"SAVE" if !chosen.contains(ShutdownOptions::NOSAVE) => ShutdownOptions::SAVE,
+            b"NOSAVE" if !chosen.contains(ShutdownOptions::SAVE) => ShutdownOptions::NOSAVE,
+            b"NOW" => ShutdownOptions::NOW,
+            b"FORCE" => ShutdownOptions::FORCE,
             b"ABORT" if args.len() == 2 => {
                 return Err(CommandError::Fixed("ERR No shutdown in progress."));
             }
             _ => return Err(CommandError::SYNTAX),
-        }
+        };
     }
-    if let Some(busy) = shared.scripts.busy().filter(|_| how != Shutdown::NoSave) {
+    if let Some(busy) = shared.scripts.busy().filter(|_| !chosen.contains(ShutdownOptions::NOSAVE))
+    {
         return Err(busy.error());
     }
-    shared.shutdown.skip_replicas(is_now);
     session.client.profile.lock().awaits_shutdown = true;
     session.wait_for(Awaited::Shutdown, None);
-    if is_forced {
-        shared.stop(how)
-    } else {
-        shared.stop_once_saved(how)
-    }
+    shared.shut_down(chosen);
     Ok(())
 }
 

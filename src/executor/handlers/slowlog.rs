@@ -36,7 +36,7 @@ fn get(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResult 
         reply.int(entry.micros as i64);
         let args = Vec::from_iter(entry.args.iter().map(Vec::as_slice));
         let may_see = |it: &CommandEntry| rules.may_see(&it.spec, Args(&args));
-        let is_shown = if entry.is_whole() {
+        let is_shown = if entry.is_whole {
             unit.table.find(Args(&args)).is_some_and(may_see)
         } else {
             rules.may_read_all()

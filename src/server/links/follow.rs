@@ -114,7 +114,7 @@ impl Follower<'_> {
         let limit = primary.ticket.map(|_| 3 * group_timeout);
         let connecting = timeout(
             limit.unwrap_or(patience(&hub.shared)),
-            Transport::connect(&primary.host, primary.port, &hub.shared.tls),
+            Transport::connect(&primary.host, primary.port, &hub.shared),
         );
         let transport = Arc::new(connecting.await.map_err(io::Error::from)??);
         let listing = Listing::new(&hub.shared.clients, &transport)?;

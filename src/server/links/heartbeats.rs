@@ -130,10 +130,8 @@ fn group_timeout(group: &Group) -> Duration {
 }
 
 async fn connect(hub: &Hub, group: &Group, address: &Address) -> Result<Transport, LinkError> {
-    let connecting = timeout(
-        group_timeout(group),
-        Transport::connect(&address.host, address.port, &hub.shared.tls),
-    );
+    let connecting =
+        timeout(group_timeout(group), Transport::connect(&address.host, address.port, &hub.shared));
     Ok(connecting.await.map_err(std::io::Error::from)??)
 }
 

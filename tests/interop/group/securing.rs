@@ -144,9 +144,9 @@ fn a_rewritten_file_has_the_passwords_that_a_member_must_send() {
         ("etcd-user", "root"),
         ("etcd-password", "theirs"),
     ] {
-        loader.read_flag(name.as_bytes(), &[value.into()]).unwrap();
+        loader.read_flag(name.as_bytes(), &[value.into()]);
     }
-    loader.finish().rewrite(&file).unwrap();
+    loader.finish().unwrap().rewrite(&file).unwrap();
     let text = std::fs::read_to_string(&file).unwrap();
     assert!(
         text.contains("requirepass ours\n") && text.contains("etcd-password theirs\n"),

@@ -230,6 +230,10 @@ fn certificates_are_renewed_without_a_restart_and_a_bad_pair_changes_nothing() {
     server.signal(Signal::HUP);
     wait_for_line(&server, "Reloaded the TLS certificates");
     assert_eq!(servers_name(&files, secure), "third");
+
+    operator.run("CONFIG SET tls-auto-reload-interval 1").assert_ok();
+    files.shell("cp second.crt server.crt; cp second.key server.key");
+    crate::support::wait_until("it reloads by itself", || servers_name(&files, secure) == "second");
     operator.run("PING").assert_is("PONG");
 }
 

@@ -1,6 +1,6 @@
 //! INFO about the process, and its place among other servers.
 
-use crate::config::Config;
+use crate::config::{Config, Supervised};
 use crate::executor::gauges::SAMPLE_PERIOD;
 use crate::executor::process;
 use crate::executor::unit::Unit;
@@ -16,7 +16,12 @@ pub fn server(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     info.field("arch_bits", usize::BITS);
     info.field("multiplexing_api", if cfg!(target_os = "linux") { "epoll" } else { "kqueue" });
     info.field("process_id", std::process::id());
-    info.field("process_supervised", if state.config.is_supervised() { "systemd" } else { "no" });
+    let supervisor = match state.config.supervisor() {
+        Some(Supervised::Upstart) => "upstart",
+        Some(_) => "systemd",
+        None => "no",
+    };
+    info.field("process_supervised", supervisor);
     info.field("run_id", &state.run_id);
     info.field("tcp_port", state.config.tcp_port());
     if let Some(end) = state.shared.tls.contexts().expires_at {
@@ -30,6 +35,9 @@ pub fn server(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     info.field("executable", std::env::current_exe().unwrap_or_default().display());
     info.field("config_file", state.config.file.clone().unwrap_or_default().display());
     info.field("io_threads_active", u8::from(state.config.io_threads > 1));
+    if !state.config.availability_zone.is_empty() {
+        info.field("availability_zone", &state.config.availability_zone);
+    }
     listeners(&state.config, info);
 }
 
