@@ -1,7 +1,7 @@
 //! The settings of a failover group: how they are spelled, and what they demand of the others.
 
 use super::format::{Format, Parsed};
-use super::{AppendFsync, Config};
+use super::values::{AppendFsync, Config};
 
 /// It goes into a key in etcd, INFO and Sentinel's messages.
 pub struct GroupName;

@@ -8,7 +8,7 @@ use std::{fs, io};
 use super::foreign::why_unknown;
 use super::row::{Meaning, Setting};
 use super::text_file::{BYTE_ORDER_MARK, ConfigError, directive_name, lines, read};
-use super::{Config, UserLine};
+use super::values::{Config, UserLine};
 use crate::resp::{glob, words};
 
 const MAX_INCLUDE_DEPTH: usize = 16;

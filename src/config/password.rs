@@ -5,7 +5,6 @@ use std::fmt;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use super::Config;
 use super::format::{Format, Parsed};
 
 /// Its SHA-256, as in Redis. Two are compared in constant time.
@@ -65,20 +64,5 @@ impl Format<Vec<u8>> for HiddenPassword {
 
     fn show(&self, value: &Vec<u8>) -> Vec<u8> {
         if value.is_empty() { Vec::new() } else { b"(redacted)".into() }
-    }
-}
-
-impl Config {
-    pub(super) fn set_requirepass(&mut self, text: &[u8]) -> Parsed {
-        self.requirepass = HashedPassword.parse(text, &self.requirepass)?;
-        let is_plain = self.requirepass == Some(PasswordHash::of(text));
-        self.plain_requirepass = if is_plain { text.into() } else { Vec::new() };
-        Ok(())
-    }
-
-    /// The password with which a member of a group that has no `masterauth` logs in to the others.
-    pub fn own_password_for_members(&self) -> Option<&[u8]> {
-        let is_used = self.is_in_group() && self.masterauth.is_empty();
-        Some(&self.plain_requirepass[..]).filter(|password| is_used && !password.is_empty())
     }
 }

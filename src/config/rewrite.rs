@@ -8,7 +8,7 @@ use super::text_file::{
     BYTE_ORDER_MARK, ConfigError, directive_name, line_end, lines, read, replace,
 };
 use super::user_lines::replace_user_lines;
-use super::{Config, UserLine};
+use super::values::{Config, UserLine};
 use crate::resp::words;
 
 impl Config {

@@ -1,7 +1,7 @@
 //! A row of the table of settings.
 
-use super::Config;
 use super::format::{Format, Parsed};
+use super::values::Config;
 
 /// When a setting can be changed.
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -11,7 +11,7 @@ use super::password::{HashedPassword, HiddenPassword};
 use super::process::*;
 use super::row::{Access, Meaning, Setting, is_secret, takes_many_words};
 use super::tls::{AUTH_CLIENTS, NameList};
-use super::{AppendFsync, Config};
+use super::values::{AppendFsync, Config};
 
 /// `setting!(names, field of Config, format, access)`
 macro_rules! setting {

@@ -1,8 +1,7 @@
-//! The `tls-*` settings, and which port other servers are told of.
+//! The `tls-*` settings.
 
 use std::path::PathBuf;
 
-use super::Config;
 use super::format::{Format, OneOf, Parsed};
 
 /// Each field is named after its directive.
@@ -91,26 +90,5 @@ impl Format<String> for NameList {
 
     fn show(&self, value: &String) -> Vec<u8> {
         value.clone().into()
-    }
-}
-
-impl Config {
-    /// Whether it listens on `port`. With no other way in, port 0 picks a free one.
-    pub fn has_plain_port(&self) -> bool {
-        self.port != 0 || self.unixsocket.is_none() && self.tls.port == 0
-    }
-
-    /// As INFO gives it: `port`, or else `tls-port`.
-    pub fn tcp_port(&self) -> u16 {
-        if self.port == 0 { self.tls.port } else { self.port }
-    }
-
-    /// The port at which a primary, a Sentinel or a member of its group finds this server.
-    pub fn announced_port(&self) -> u16 {
-        match self.replica_announce_port {
-            0 if self.tls.replication && self.tls.port != 0 => self.tls.port,
-            0 => self.port,
-            announced => announced,
-        }
     }
 }

@@ -6,10 +6,10 @@ use std::io;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::Path;
 
-use super::UserLine;
 use super::text_file::{
     BYTE_ORDER_MARK, ConfigError, MAX_FILE_BYTES, directive_name, line_end, lines, read, replace,
 };
+use super::values::UserLine;
 use crate::resp::words;
 
 impl UserLine {
