@@ -136,10 +136,15 @@ impl Tx {
         }
         // The edit must find the hash even if all its fields have expired.
         let (count, outer) = (expired.min(limit), (self.selected, self.expiry_cutoff));
+        let usage = self.dbs[db].get(key).map(|entry| entry.marks().usage);
         (self.selected, self.expiry_cutoff) = (db, Millis::MIN);
         let edited = self.edit::<Hash, _>(key.bytes, |hash| hash.remove_expired(count, expired));
         (self.selected, self.expiry_cutoff) = outer;
         edited.expect("it is a hash");
+        // Expiry is no use of the key, and must not keep it from being evicted.
+        if let Some((entry, usage)) = self.dbs[db].get(key).zip(usage) {
+            entry.set_usage(usage);
+        }
         self.count_expired_fields(db, count, self.journal.undo.len() - steps);
         count
     }

@@ -2,10 +2,11 @@
 
 use std::ops::{Deref, DerefMut};
 
-use super::dense::{self, Dense, Named, Pair};
+use super::dense::{self, Dense};
 use super::hash::Expiries;
 use super::packed::{self, Packed, Splice};
-use super::{Millis, UndoBuffer, hash_bytes};
+use super::pairs::Pair;
+use super::{Millis, Text, UndoBuffer, hash_bytes};
 
 #[derive(Clone)]
 pub(super) enum Form {
@@ -16,7 +17,7 @@ pub(super) enum Form {
 /// It reads as its items.
 #[derive(Clone, Default)]
 pub(super) struct Large {
-    items: Dense<Pair>,
+    items: Dense,
     /// Only a hash with fields that expire has these.
     expiries: Option<Box<Expiries>>,
 }
@@ -32,7 +33,7 @@ pub enum Undo {
 
 pub(super) enum Items<'a> {
     Packed(packed::Items<'a>),
-    Large(dense::Iter<'a, Pair>),
+    Large(dense::Iter<'a>),
 }
 
 impl Default for Form {
@@ -42,9 +43,10 @@ impl Default for Form {
 }
 
 impl Form {
-    pub fn large(pairs: impl Iterator<Item = Pair>) -> Self {
+    /// The large form of a set.
+    pub fn large<'a>(members: impl Iterator<Item = Text<'a>>) -> Self {
         let mut large = Box::<Large>::default();
-        pairs.for_each(|pair| large.push(pair));
+        members.for_each(|member| large.push((&*member.bytes(), &[][..])));
         Self::Large(large)
     }
 
@@ -77,10 +79,10 @@ impl Form {
             (Self::Packed(packed), Undo::Spliced(splice)) => packed.undo(splice, undo_buffer),
             (Self::Large(large), Undo::Pushed) => {
                 let last = large.len() - 1;
-                large.remove(hash_bytes(large.get(last).name()), last);
+                large.remove(hash_bytes(large.name(last)), last);
             }
             (Self::Large(large), Undo::Removed(at, pair)) => large.restore(at, pair),
-            (Self::Large(dense), Undo::Replaced(at, pair)) => *dense.get_mut(at) = pair,
+            (Self::Large(dense), Undo::Replaced(at, pair)) => drop(dense.replace(at, pair)),
             _ => unreachable!("a change is undone on the form that it was made to"),
         }
     }
@@ -138,7 +140,7 @@ impl Large {
 }
 
 impl Deref for Large {
-    type Target = Dense<Pair>;
+    type Target = Dense;
 
     #[inline]
     fn deref(&self) -> &Self::Target {

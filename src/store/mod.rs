@@ -1,6 +1,7 @@
 //! The keyspace, and [`Tx`], through which every change to it goes.
 
 mod changes;
+pub mod chunked;
 mod compaction;
 mod db;
 pub mod dense;
@@ -22,6 +23,7 @@ mod observed;
 mod own_effects;
 mod pack_limits;
 pub mod packed;
+mod pairs;
 mod pieces;
 mod prefetch;
 mod reclaim;

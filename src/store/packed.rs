@@ -12,6 +12,7 @@
 use std::ops::Range;
 
 use super::edit::UndoWriter;
+use super::slab::Bytes;
 use super::{Text, UndoBuffer, UndoBytes};
 
 const HEADER: usize = 2;
@@ -28,7 +29,7 @@ const ZERO: u8 = LENGTH_IN_4 + 1;
 
 /// Holds fewer than 4,096 items. An item's place is its range of bytes after the header.
 #[derive(Clone, Debug, Default)]
-pub struct Packed<const TWO_WAY: bool = false>(Box<[u8]>);
+pub struct Packed<const TWO_WAY: bool = false>(Bytes);
 
 /// A string, ready to be stored or searched for.
 #[derive(Clone, Copy, Debug)]
@@ -259,7 +260,7 @@ impl<const TWO_WAY: bool> Packed<TWO_WAY> {
             from = place.end;
         }
         bytes.extend_from_slice(&self.body()[from..]);
-        Self(bytes.into())
+        Self(Bytes::of([&bytes]))
     }
 
     #[inline]
@@ -295,21 +296,14 @@ impl<const TWO_WAY: bool> Packed<TWO_WAY> {
             removed: undo_writer.copy_for_undo(&self.body()[place.clone()]),
             header: self.header(),
         };
-        let old_len = HEADER + self.size();
-        let (start, new_len) = (HEADER + place.start, old_len - place.len() + size);
-        if new_len == HEADER {
-            self.0 = Box::default();
+        let start = HEADER + place.start;
+        if size == 0 && place.len() == self.size() {
+            self.0 = Bytes::default();
             return (&mut [], splice);
-        }
-        if new_len != old_len {
-            let mut bytes = Vec::from(std::mem::take(&mut self.0));
-            if new_len > old_len {
-                bytes.reserve_exact(new_len - bytes.len());
-                bytes.resize(new_len, 0);
-            }
-            bytes.copy_within(HEADER + place.end..old_len, start + size);
-            bytes.truncate(new_len);
-            self.0 = bytes.into();
+        } else if self.is_empty() {
+            self.0.resize(HEADER + size);
+        } else if size != place.len() {
+            self.0.splice(start..HEADER + place.end, size);
         }
         self.0[..HEADER].copy_from_slice(&header.to_le_bytes());
         (&mut self.0[start..start + size], splice)
@@ -360,7 +354,7 @@ impl Packed {
         let mut bytes = Vec::with_capacity(HEADER + width * numbers.len());
         bytes.extend(((width << COUNT_BITS | numbers.len()) as u16).to_le_bytes());
         numbers.iter().for_each(|number| bytes.extend_from_slice(&number.to_le_bytes()[..width]));
-        Self(bytes.into())
+        Self(Bytes::of([&bytes]))
     }
 
     #[inline]

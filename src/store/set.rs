@@ -3,7 +3,6 @@
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use super::dense::{Named, Pair};
 use super::keyed::{Form, Items, Undo};
 use super::pack_limits::MAX_PACKED_BYTES;
 use super::packed::{Encoded, Packed};
@@ -107,7 +106,7 @@ impl Set {
                 let name = member.bytes();
                 let hash = hash_bytes(&name);
                 return dense.find(hash, &name).is_none().then(|| {
-                    dense.push_hashed(hash, Pair::new(&name, &[]));
+                    dense.push_hashed(hash, (&*name, &[][..]));
                     Undo::Pushed
                 });
             }
@@ -124,8 +123,7 @@ impl Set {
             text if len >= limits.set_members
                 || text.len() > limits.set_member_len.min(MAX_PACKED_BYTES.saturating_sub(end)) =>
             {
-                let members = packed.iter().chain([text]);
-                Form::large(members.map(|member| Pair::new(&member.bytes(), &[])))
+                Form::large(packed.iter().chain([text]))
             }
             _ if packed.holds_ascending_ints() => {
                 let members: Vec<_> = packed.iter().map(Encoded::new).chain([member]).collect();
@@ -207,7 +205,7 @@ impl Edit<'_, Set> {
         let (key, (set, effects)) = (self.key, self.with_effects());
         let member = match &set.0 {
             Form::Packed(packed) => packed.get(place.clone()),
-            Form::Large(dense) => Text::Bytes(dense.get(place.start).name()),
+            Form::Large(dense) => Text::Bytes(dense.name(place.start)),
         };
         taken(&member.bytes());
         if let Some(effects) = effects {
@@ -258,7 +256,7 @@ impl<'a> Iterator for Iter<'a> {
     fn nth(&mut self, skipped: usize) -> Option<Text<'a>> {
         match &mut self.0 {
             Items::Packed(items) => items.nth(skipped),
-            Items::Large(pairs) => pairs.nth(skipped).map(|pair| Text::Bytes(pair.name())),
+            Items::Large(pairs) => pairs.nth(skipped).map(|(name, _)| Text::Bytes(name)),
         }
     }
 

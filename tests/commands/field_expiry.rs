@@ -189,3 +189,15 @@ fn info_counts_what_expires_and_subscribers_hear_of_it() {
     assert_eq!(client.info("db0"), "keys=1,expires=0,avg_ttl=0,subexpiry=0");
     assert_eq!(client.info("expired_keys"), "0");
 }
+
+#[test]
+fn the_expiry_of_a_field_is_no_use_of_its_key() {
+    let server = ClockedServer::stopped();
+    let mut client = server.connect();
+    client.run("CONFIG SET maxmemory-policy allkeys-lru").assert_ok();
+    client.run("HSET h stays 1").assert_is("1");
+    client.run("HSETEX h EX 5 FIELDS 1 goes 1").assert_is("1");
+    server.clock.jump(Duration::from_secs(100));
+    wait_until("it has expired", || client.info("expired_subkeys") == "1");
+    assert!(client.run("OBJECT IDLETIME h").int() >= 99);
+}

@@ -3,7 +3,8 @@
 use smallvec::SmallVec;
 
 use crate::memory::BufferBytes;
-use crate::store::dense::{Dense, Named};
+use crate::store::chunked::Chunked;
+use crate::store::dense::Dense;
 use crate::store::{free_in_background, hash_bytes};
 
 /// However many keys are allowed, the table may take this many bytes for each, or [`MIN_BYTES`].
@@ -18,22 +19,16 @@ pub struct ReadKey {
     pub readers: Readers,
 }
 
-impl Named for ReadKey {
-    #[inline]
-    fn name(&self) -> &[u8] {
-        &self.key
-    }
-
-    fn memory_usage(&self) -> usize {
-        usize::from(self.key.spilled()) * self.key.capacity()
-            + usize::from(self.readers.spilled()) * self.readers.capacity() * size_of::<u64>()
-    }
+fn held_bytes(readers: &Readers) -> usize {
+    usize::from(readers.spilled()) * readers.capacity() * size_of::<u64>()
 }
 
 /// As in Redis, it knows keys by name alone, whatever their database.
 #[derive(Default)]
 pub struct ReadKeys {
-    keys: Dense<ReadKey>,
+    keys: Dense,
+    /// For each key, at the same position.
+    readers: Chunked<Readers>,
     reader_count: usize,
     /// What the keys and their lists of readers have allocated.
     held_bytes: usize,
@@ -63,24 +58,24 @@ impl ReadKeys {
     pub fn add(&mut self, key: &[u8], reader: u64, is_tracking: impl Fn(u64) -> bool) {
         let hash = hash_bytes(key);
         let at = self.keys.find(hash, key).unwrap_or_else(|| {
-            let new = ReadKey { key: key.into(), readers: Readers::new() };
-            self.held_bytes += new.memory_usage();
-            self.keys.push_hashed(hash, new);
+            self.held_bytes += key.len();
+            self.keys.push_hashed(hash, (key, &[][..]));
+            self.readers.push(Readers::new());
             self.keys.len() - 1
         });
-        let read = self.keys.get_mut(at);
-        if read.readers.binary_search(&reader).is_ok() {
+        let readers = self.readers.get_mut(at);
+        if readers.binary_search(&reader).is_ok() {
             return;
         }
-        let (old_bytes, old_count) = (read.memory_usage(), read.readers.len());
-        if old_count == read.readers.capacity() {
-            read.readers.retain(|reader| is_tracking(*reader));
+        let (old_bytes, old_count) = (held_bytes(readers), readers.len());
+        if old_count == readers.capacity() {
+            readers.retain(|reader| is_tracking(*reader));
             // At least half of the room is free afterwards, so that this is seldom done.
-            read.readers.reserve_exact(read.readers.len());
+            readers.reserve_exact(readers.len());
         }
-        read.readers.insert(read.readers.partition_point(|other| *other < reader), reader);
-        self.reader_count = self.reader_count + read.readers.len() - old_count;
-        self.held_bytes = self.held_bytes + read.memory_usage() - old_bytes;
+        readers.insert(readers.partition_point(|other| *other < reader), reader);
+        self.reader_count = self.reader_count + readers.len() - old_count;
+        self.held_bytes = self.held_bytes + held_bytes(readers) - old_bytes;
         self.counted.set(self.bytes());
     }
 
@@ -91,13 +86,14 @@ impl ReadKeys {
             return Readers::new();
         }
         let hash = hash_bytes(key);
-        self.keys.find(hash, key).map_or_else(Readers::new, |at| self.remove_at(hash, at).readers)
+        self.keys.find(hash, key).map_or_else(Readers::new, |at| self.remove_at(hash, at))
     }
 
     /// The table must not be empty.
     pub fn remove_any(&mut self) -> ReadKey {
         let at = fastrand::usize(..self.len());
-        self.remove_at(hash_bytes(&self.keys.get(at).key), at)
+        let key = SmallVec::from_slice(self.keys.name(at));
+        ReadKey { readers: self.remove_at(hash_bytes(&key), at), key }
     }
 
     pub fn clear(&mut self) {
@@ -106,17 +102,18 @@ impl ReadKeys {
         }
     }
 
-    fn remove_at(&mut self, hash: u64, at: usize) -> ReadKey {
-        let removed = self.keys.swap_remove_hashed(hash, at);
-        self.reader_count -= removed.readers.len();
-        self.held_bytes -= removed.memory_usage();
+    fn remove_at(&mut self, hash: u64, at: usize) -> Readers {
+        let removed = self.readers.swap_remove(at);
+        self.reader_count -= removed.len();
+        self.held_bytes -= self.keys.name(at).len() + held_bytes(&removed);
+        self.keys.swap_remove_hashed(hash, at);
         self.counted.set(self.bytes());
         removed
     }
 
     #[inline]
     fn bytes(&self) -> usize {
-        const INDEX_BYTES_PER_KEY: usize = 8;
-        self.len() * (size_of::<ReadKey>() + INDEX_BYTES_PER_KEY) + self.held_bytes
+        const TABLE_BYTES_PER_KEY: usize = 16;
+        self.len() * (size_of::<Readers>() + TABLE_BYTES_PER_KEY) + self.held_bytes
     }
 }

@@ -6,7 +6,6 @@ use smallvec::SmallVec;
 
 use super::{Field, Hash, Slot, Undo};
 use crate::resp::number::spell_int;
-use crate::store::dense::Named;
 use crate::store::keyed::{self, Form};
 use crate::store::packed::{Encoded, MAX_ITEMS, Packed};
 use crate::store::{Audience, Collection, Edit, Effects, Millis, Text};
@@ -225,7 +224,7 @@ impl Edit<'_, Hash> {
                 // The latest tends to be the last in the array, so that no other has to move.
                 Form::Large(large) => {
                     let latest = large.expiries().and_then(|expiries| expiries.nth(rank));
-                    Text::Bytes(large.get(latest.expect("so many have expired").1).name())
+                    Text::Bytes(large.name(latest.expect("so many have expired").1))
                 }
             };
             (*next.bytes()).clone_into(&mut name);

@@ -1,8 +1,9 @@
 //! Going through the fields of a hash.
 
 use super::{Expiries, Field, Hash, expiry};
-use crate::store::dense::{self, Pair};
+use crate::store::dense;
 use crate::store::keyed::{Form, Items};
+use crate::store::pairs::Parts;
 use crate::store::{Millis, Text, packed};
 
 /// Each field with its value.
@@ -11,10 +12,10 @@ pub struct Iter<'a>(Source<'a>);
 enum Source<'a> {
     Pairs(packed::Items<'a>),
     Triples(packed::Items<'a>),
-    Large(dense::Iter<'a, Pair>),
+    Large(dense::Iter<'a>),
     /// Passes over the fields that expire before `cutoff`, and gives `left` others.
     Unexpired {
-        pairs: dense::Iter<'a, Pair>,
+        pairs: dense::Iter<'a>,
         expiries: &'a Expiries,
         cutoff: Millis,
         left: usize,
@@ -76,8 +77,7 @@ impl Hash {
 }
 
 #[inline]
-pub(super) fn texts_of(pair: &Pair) -> (Text<'_>, Text<'_>) {
-    let (field, value) = pair.parts();
+pub(super) fn texts_of((field, value): Parts<'_>) -> (Text<'_>, Text<'_>) {
     (Text::Bytes(field), Text::Bytes(value))
 }
 

@@ -21,7 +21,6 @@ pub use expiry::LATEST_EXPIRY;
 pub use iter::Iter;
 pub use live::Live;
 
-use super::dense::Pair;
 use super::keyed::{self, Form};
 use super::pack_limits::MAX_PACKED_BYTES;
 use super::packed::{Encoded, MAX_ITEMS, Packed};
@@ -90,7 +89,7 @@ impl Hash {
         let found = slot.found.clone()?;
         Some(match &self.0 {
             Form::Packed(packed) => packed.get(found),
-            Form::Large(dense) => Text::Bytes(dense.get(found.start).parts().1),
+            Form::Large(dense) => Text::Bytes(dense.get(found.start).1),
         })
     }
 
@@ -129,11 +128,10 @@ impl Hash {
             }
             (Form::Packed(_), _) => self.outgrow(slot.field, value),
             (Form::Large(dense), Some(Range { start: at, .. })) => {
-                let pair = Pair::new(slot.field, &value.bytes());
-                keyed::Undo::Replaced(at, std::mem::replace(dense.get_mut(at), pair))
+                keyed::Undo::Replaced(at, dense.replace(at, (slot.field, &*value.bytes())))
             }
             (Form::Large(dense), None) => {
-                dense.push_hashed(slot.hash, Pair::new(slot.field, &value.bytes()));
+                dense.push_hashed(slot.hash, (slot.field, &*value.bytes()));
                 keyed::Undo::Pushed
             }
         }
@@ -156,7 +154,7 @@ impl Hash {
     fn to_large(&self) -> Self {
         let mut large = Box::<keyed::Large>::default();
         for (at, Field { name, value, expiry }) in self.fields().enumerate() {
-            large.push(Pair::new(&name.bytes(), &value.bytes()));
+            large.push((&*name.bytes(), &*value.bytes()));
             large.set_expiry(at, expiry);
         }
         Self(Form::Large(large))

@@ -1,4 +1,4 @@
-//! The allocator of entries and of table segments, of which there may be many millions.
+//! The allocator of entries, table segments and collections, of which there may be many millions.
 //!
 //! The general allocator rounds a small size up to 16 bytes and a larger one by up to a quarter.
 //! That is more than all else that a key costs. Here a size is exact up to 64 bytes, and rounded by
@@ -6,6 +6,7 @@
 //! in dozens locks the [`pages`] that all threads share.
 #![allow(unsafe_code)]
 
+mod bytes;
 mod classes;
 mod pages;
 
@@ -16,6 +17,7 @@ use std::ptr::NonNull;
 use allocator_api2::alloc::{AllocError, Allocator};
 
 use crate::memory;
+pub use bytes::Bytes;
 use classes::{CLASSES, Class, MAX_ALIGN, MAX_BLOCK_BYTES};
 use pages::FreeList;
 pub use pages::{PageCounts, fill_low_pages_first, page_counts, release_empty_pages};

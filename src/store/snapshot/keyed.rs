@@ -5,8 +5,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-use crate::store::dense::{Chunked, Named, Pair};
+use crate::store::chunked::Chunked;
 use crate::store::keyed::{Form, Large, Undo};
+use crate::store::pairs::{Pair, Storable};
 use crate::store::pieces::{Output, Piece, Reader, SAME_TYPE};
 use crate::store::value::Step;
 use crate::store::{Millis, Text, UndoBuffer, ValueRef, hash};
@@ -129,7 +130,7 @@ impl Reader for KeyedReader {
                 return true;
             };
             let (name, value) = match &item {
-                Item::At(at) => dense.get(*at).parts(),
+                Item::At(at) => dense.get(*at),
                 Item::Removed(pair) => pair.parts(),
             };
             if self.copied == 0 {

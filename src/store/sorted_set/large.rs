@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::slots::{Slot, Slots};
+use super::slots::Slots;
 use super::tree::{Key, Node};
 use super::{Direction, Item, Scores};
 use crate::store::hashing::Prehash;
@@ -23,7 +23,7 @@ pub struct Large {
 fn is_before<'a>(slots: &'a Slots, slot: u32, (member, score): Item<'a>) -> impl Fn(Key) -> bool {
     move |key| {
         if key.score == score {
-            key.slot != slot && sorts_before(slots[key.slot].member(), member)
+            key.slot != slot && sorts_before(slots.member(key.slot), member)
         } else {
             key.score < score
         }
@@ -47,7 +47,7 @@ fn sorts_before(mut name: &[u8], mut other: &[u8]) -> bool {
 
 #[inline]
 fn rehash(slots: &Slots) -> impl Fn(&u32) -> Prehash {
-    |&slot| Prehash::of(slots[slot].member())
+    |&slot| Prehash::of(slots.member(slot))
 }
 
 impl Large {
@@ -65,27 +65,27 @@ impl Large {
 
     #[inline]
     fn find(&self, hash: u64, member: &[u8]) -> Option<u32> {
-        self.by_name.find(hash, |&slot| self.slots[slot].member() == member).copied()
+        self.by_name.find(hash, |&slot| self.slots.member(slot) == member).copied()
     }
 
     #[inline]
     pub fn score(&self, member: &[u8]) -> Option<f64> {
-        self.find(hash_bytes(member), member).map(|slot| self.slots[slot].score)
+        self.find(hash_bytes(member), member).map(|slot| self.slots.score(slot))
     }
 
     /// A random item of a set that has some, and its slot. Few draws find a vacant one.
     pub fn draw(&self, rng: &mut fastrand::Rng) -> (usize, Item<'_>) {
         loop {
             let number = rng.u32(..self.slots.end());
-            if !self.slots[number].is_vacant() {
-                return (number as usize, self.slots[number].item());
+            if !self.slots.is_vacant(number) {
+                return (number as usize, self.slots.item(number));
             }
         }
     }
 
     pub fn rank(&self, member: &[u8]) -> Option<(usize, f64)> {
         let slot = self.find(hash_bytes(member), member)?;
-        let score = self.slots[slot].score;
+        let score = self.slots.score(slot);
         Some((self.by_order.count_before(is_before(&self.slots, slot, (member, score))), score))
     }
 
@@ -96,13 +96,13 @@ impl Large {
 
     /// Counts the items that do not sort after this one, which need not be in the set.
     pub fn count_up_to(&self, (member, score): Item<'_>) -> usize {
-        let is_not_after = |key: Key| self.slots[key.slot].member() <= member;
+        let is_not_after = |key: Key| self.slots.member(key.slot) <= member;
         self.by_order
             .count_before(|key| key.score < score || key.score == score && is_not_after(key))
     }
 
     pub fn count_members(&self, is_below: impl Fn(&[u8]) -> bool) -> usize {
-        self.by_order.count_before(|key| is_below(self.slots[key.slot].member()))
+        self.by_order.count_before(|key| is_below(self.slots.member(key.slot)))
     }
 
     #[inline]
@@ -111,7 +111,7 @@ impl Large {
     }
 
     pub fn scan<'a>(&'a self, cursor: u64, count: usize, mut visit: impl FnMut(Item<'a>)) -> u64 {
-        self.by_name.scan(cursor, count, |&slot| visit(self.slots[slot].item()))
+        self.by_name.scan(cursor, count, |&slot| visit(self.slots.item(slot)))
     }
 
     #[inline]
@@ -121,17 +121,17 @@ impl Large {
         decide: impl FnOnce(Option<f64>) -> Option<f64>,
     ) -> Scores {
         let hash = hash_bytes(member);
-        let found = self.find(hash, member).map(|slot| (slot, self.slots[slot].score));
+        let found = self.find(hash, member).map(|slot| (slot, self.slots.score(slot)));
         let old = found.map(|(_, score)| score);
         let Some(score) = decide(old) else { return (old, None) };
         let slot = match found {
             Some((slot, old)) => {
                 self.by_order.remove(is_before(&self.slots, slot, (member, old)));
-                self.slots[slot].score = score;
+                self.slots.set_score(slot, score);
                 slot
             }
             None => {
-                let slot = self.slots.add(Slot::new(member, score));
+                let slot = self.slots.add((member, score));
                 self.by_name.insert(hash, slot, rehash(&self.slots));
                 slot
             }
@@ -141,9 +141,9 @@ impl Large {
     }
 
     pub fn remove(&mut self, member: &[u8]) -> Option<f64> {
-        let is_it = |&slot: &u32| self.slots[slot].member() == member;
+        let is_it = |&slot: &u32| self.slots.member(slot) == member;
         let slot = self.by_name.remove(hash_bytes(member), is_it, rehash(&self.slots))?;
-        let score = self.slots[slot].score;
+        let score = self.slots.score(slot);
         self.by_order.remove(is_before(&self.slots, slot, (member, score)));
         self.slots.vacate(slot);
         self.compact();
@@ -153,7 +153,7 @@ impl Large {
     pub fn remove_ranks(&mut self, ranks: Range<usize>, mut removed: impl FnMut(Item<'_>)) {
         let Self { slots, by_name, by_order } = self;
         by_order.remove_ranks(ranks, |Key { slot, .. }| {
-            let item = slots[slot].item();
+            let item = slots.item(slot);
             removed(item);
             by_name.remove(hash_bytes(item.0), |&other| other == slot, rehash(slots));
             slots.vacate(slot);
@@ -166,7 +166,7 @@ impl Large {
     fn compact(&mut self) {
         while self.slots.end() as usize > 2 * self.len() + SPARE_SLOTS {
             let Some(new) = self.slots.trim() else { continue };
-            let (old, item) = (self.slots.end(), self.slots[new].item());
+            let (old, item) = (self.slots.end(), self.slots.item(new));
             let named = self.by_name.find_mut(hash_bytes(item.0), |&slot| slot == old);
             *named.expect("every member is in the table") = new;
             self.by_order.set_slot(new, is_before(&self.slots, old, item));
@@ -205,6 +205,6 @@ impl<'a> Items<'a> {
             self.leaf = if ascends { &keys[at..] } else { &keys[..=at] };
         }
         let key = if ascends { self.leaf.split_off_first() } else { self.leaf.split_off_last() }?;
-        Some((self.set.slots[key.slot].member(), key.score))
+        Some((self.set.slots.member(key.slot), key.score))
     }
 }

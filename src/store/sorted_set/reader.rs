@@ -3,7 +3,8 @@
 //! A member that changes is passed over from then on. If it was unread, its old score is kept.
 
 use super::{Direction, Form, Item, SortedSet, Undo, precedes};
-use crate::store::dense::{Chunked, Dense, Named, Pair};
+use crate::store::chunked::Chunked;
+use crate::store::dense::Dense;
 use crate::store::pieces::{Output, Piece, Reader, SAME_TYPE};
 use crate::store::value::Step;
 use crate::store::{Collection, UndoBuffer, ValueRef, Variant};
@@ -14,7 +15,7 @@ pub(in crate::store) struct SortedSetReader {
     /// The member and score that the reader has got to.
     last: Option<(Vec<u8>, f64)>,
     /// The members that were added, removed or given another score.
-    changed: Dense<Pair>,
+    changed: Dense,
     /// The unread ones among them, by position in `changed`, with their original scores.
     originals: Chunked<(usize, f64)>,
     /// The set as it was when one command emptied it. Later changes do not touch this one.
@@ -48,9 +49,9 @@ impl SortedSetReader {
         if let Some(score) = old_score.filter(is_unread) {
             self.originals.push((self.changed.len(), score));
         }
-        let member = Pair::new(member, &[]);
-        self.held_bytes += 2 * size_of::<Pair>() + member.memory_usage();
-        self.changed.push(member);
+        // Its place in `changed` takes about as much as that in `originals`.
+        self.held_bytes += 2 * size_of::<(usize, f64)>() + member.len();
+        self.changed.push((member, &[][..]));
     }
 }
 
@@ -58,7 +59,7 @@ impl Reader for SortedSetReader {
     fn read_on(&mut self, value: ValueRef<'_>, out: &mut Output<'_>) -> bool {
         while !self.originals.is_empty() && !out.is_full() {
             let (at, score) = self.originals.pop();
-            out.put(Piece::Member(self.changed.get(at).name(), score));
+            out.put(Piece::Member(self.changed.name(at), score));
             self.left -= 1;
         }
         let set = self.emptied.as_ref().or(SortedSet::of(value)).expect(SAME_TYPE);

@@ -2,51 +2,24 @@
 //!
 //! A removal leaves a gap for the next member, since closing it would mean a search in the tree.
 
-use std::ops::{Index, IndexMut};
-
 use super::Item;
-use crate::store::dense::{Chunked, Named, Pair};
+use crate::store::pairs::{MAX_IN_SLOT, Pairs, Storable};
 
-#[derive(Clone)]
-pub struct Slot {
-    pub score: f64,
-    member: Option<Pair>,
-}
-
-impl Slot {
-    #[inline]
-    pub fn new(member: &[u8], score: f64) -> Self {
-        Self { score, member: Some(Pair::new(member, &[])) }
-    }
-
-    #[inline]
-    pub fn member(&self) -> &[u8] {
-        self.member.as_ref().map_or(&[], Pair::name)
-    }
-
-    #[inline]
-    pub fn item(&self) -> Item<'_> {
-        (self.member(), self.score)
-    }
-
-    #[inline]
-    pub fn is_vacant(&self) -> bool {
-        self.member.is_none()
-    }
-
-    #[inline]
-    fn heap_len(&self) -> usize {
-        self.member.as_ref().map_or(0, Pair::memory_usage)
-    }
-}
+/// No member has this score.
+const VACANT: f64 = f64::NAN;
 
 #[derive(Clone, Default)]
 pub struct Slots {
-    all: Chunked<Slot>,
+    /// Each member, with the bytes of its score as the value.
+    all: Pairs,
     /// May also hold numbers from `end` up, of slots that were since trimmed.
     vacant: Vec<u32>,
     end: u32,
-    heap_bytes: usize,
+}
+
+#[inline]
+fn read_score(bytes: &[u8]) -> f64 {
+    f64::from_ne_bytes(bytes.try_into().expect("the value is a score"))
 }
 
 impl Slots {
@@ -57,23 +30,57 @@ impl Slots {
     }
 
     #[inline]
-    pub fn add(&mut self, slot: Slot) -> u32 {
-        self.heap_bytes += slot.heap_len();
+    pub fn member(&self, number: u32) -> &[u8] {
+        self.all.get(number as usize).0
+    }
+
+    #[inline]
+    pub fn item(&self, number: u32) -> Item<'_> {
+        let (member, score) = self.all.get(number as usize);
+        (member, read_score(score))
+    }
+
+    #[inline]
+    pub fn score(&self, number: u32) -> f64 {
+        self.item(number).1
+    }
+
+    #[inline]
+    pub fn is_vacant(&self, number: u32) -> bool {
+        self.score(number).is_nan()
+    }
+
+    #[inline]
+    pub fn set_score(&mut self, number: u32, score: f64) {
+        self.all.value_mut(number as usize).copy_from_slice(&score.to_ne_bytes());
+    }
+
+    #[inline]
+    pub fn add(&mut self, (member, score): Item<'_>) -> u32 {
+        self.store((member, &score.to_ne_bytes()[..]))
+    }
+
+    #[inline]
+    fn store(&mut self, pair: impl Storable) -> u32 {
         while let Some(number) = self.vacant.pop() {
             if number < self.end {
-                self[number] = slot;
+                self.all.replace(number as usize, pair);
                 return number;
             }
         }
-        self.all.push(slot);
+        self.all.push(pair);
         self.end = self.end.checked_add(1).expect("memory ends before 2^32 members");
         self.end - 1
     }
 
     #[inline]
     pub fn vacate(&mut self, number: u32) {
-        self.heap_bytes -= self[number].heap_len();
-        self[number].member = None;
+        // A short member stays, so that the slots around it keep their width for the next.
+        if self.member(number).len() > MAX_IN_SLOT {
+            self.all.replace(number as usize, (&[][..], &VACANT.to_ne_bytes()[..]));
+        } else {
+            self.set_score(number, VACANT);
+        }
         self.vacant.push(number);
     }
 
@@ -85,29 +92,10 @@ impl Slots {
             self.vacant.retain(|&number| number < self.end);
             self.vacant.shrink_to_fit();
         }
-        self.heap_bytes -= last.heap_len();
-        last.member.is_some().then(|| self.add(last))
+        (!read_score(last.parts().1).is_nan()).then(|| self.store(last))
     }
 
     pub fn memory_usage(&self) -> usize {
-        self.all.capacity() * size_of::<Slot>()
-            + self.vacant.capacity() * size_of::<u32>()
-            + self.heap_bytes
-    }
-}
-
-impl Index<u32> for Slots {
-    type Output = Slot;
-
-    #[inline]
-    fn index(&self, number: u32) -> &Slot {
-        self.all.get(number as usize)
-    }
-}
-
-impl IndexMut<u32> for Slots {
-    #[inline]
-    fn index_mut(&mut self, number: u32) -> &mut Slot {
-        self.all.get_mut(number as usize)
+        self.all.memory_usage() + self.vacant.capacity() * size_of::<u32>()
     }
 }

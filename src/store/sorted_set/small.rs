@@ -11,6 +11,7 @@ use std::ops::Range;
 
 use super::{Item, Scores, precedes};
 use crate::store::packed::int_width;
+use crate::store::slab::Bytes;
 
 pub const MAX_ITEMS: usize = 128;
 pub const MAX_MEMBER_LEN: usize = 64;
@@ -19,7 +20,7 @@ const FLOAT_WIDTH: usize = 8;
 type Head = [u8; 2];
 
 #[derive(Clone, Default)]
-pub struct Small(Box<[u8]>);
+pub struct Small(Bytes);
 
 impl Small {
     /// `None` if they do not fit. The members must differ.
@@ -40,7 +41,7 @@ impl Small {
         }
         bytes.extend_from_slice(heads[..items.len()].as_flattened());
         bytes.push(items.len() as u8);
-        Some(Self(bytes.as_slice().into()))
+        Some(Self(Bytes::of([&bytes])))
     }
 
     #[inline]
@@ -59,9 +60,7 @@ impl Small {
 
     #[inline]
     pub fn iter(&self) -> Items<'_> {
-        let items = self.0.split_last().map_or(&[][..], |(_, items)| items);
-        let (bodies, heads) = items.split_at(items.len() - size_of::<Head>() * self.len());
-        Items { heads: heads.as_chunks().0, bodies }
+        Items::of(&self.0)
     }
 
     #[inline]
@@ -97,17 +96,17 @@ impl Small {
         let (rank, old) = self.find(member).unzip();
         let new = decide(old);
         if let Some(score) = new {
-            if let Some(rank) = rank {
-                self.remove_ranks(rank..rank + 1);
-            }
-            self.add(member, score);
+            // A new score is most often as wide as the old one, and then the buffer stays.
+            let used = rank.map_or(self.0.len(), |rank| cut(&mut self.0, rank..rank + 1));
+            self.add(used, member, score);
         }
         (old, new)
     }
 
-    fn add(&mut self, member: &[u8], score: f64) {
+    /// The set is the first `used` bytes of the buffer.
+    fn add(&mut self, used: usize, member: &[u8], score: f64) {
         // New scores are most often the highest, as times are.
-        let mut before = self.iter();
+        let mut before = Items::of(&self.0[..used]);
         let (count, heads_at) = (before.heads.len(), before.bodies.len());
         let (rank, body_at) = loop {
             let place = (before.heads.len(), before.bodies.len());
@@ -118,30 +117,35 @@ impl Small {
         let (score, width) = write_score(score);
         let (body_len, head_len) = (width + member.len(), size_of::<Head>());
         let (head_at, end) = (heads_at + head_len * rank, heads_at + head_len * count);
-        let mut bytes = std::mem::take(&mut self.0).into_vec();
-        let new_len = end + body_len + head_len + 1;
-        bytes.reserve_exact(new_len - bytes.len());
-        bytes.resize(new_len, count as u8 + 1);
+        self.0.resize(end + body_len + head_len + 1);
+        let bytes = &mut *self.0;
         bytes.copy_within(head_at..end, head_at + body_len + head_len);
         bytes.copy_within(body_at..head_at, body_at + body_len);
         bytes[body_at..][..width].copy_from_slice(&score[..width]);
         bytes[body_at + width..][..member.len()].copy_from_slice(member);
         bytes[head_at + body_len..][..head_len].copy_from_slice(&[width as u8, member.len() as u8]);
-        self.0 = bytes.into_boxed_slice();
+        bytes[end + body_len + head_len] = count as u8 + 1;
     }
 
     pub fn remove_ranks(&mut self, ranks: Range<usize>) {
-        let all = self.iter();
-        let (bodies, count) = (all.span(&ranks), all.heads.len());
-        let [start, end, last] =
-            [ranks.start, ranks.end, count].map(|rank| all.bodies.len() + size_of::<Head>() * rank);
-        let mut bytes = std::mem::take(&mut self.0).into_vec();
-        bytes.copy_within(bodies.end..start, bodies.start);
-        bytes.copy_within(end..last, start - bodies.len());
-        bytes.truncate(last - bodies.len() - (end - start));
-        bytes.push((count - ranks.len()) as u8);
-        self.0 = bytes.into_boxed_slice();
+        if !ranks.is_empty() {
+            let used = cut(&mut self.0, ranks);
+            self.0.resize(used);
+        }
     }
+}
+
+/// Moves what is left of a set without these ranks to the start of its bytes, and gives its size.
+fn cut(bytes: &mut [u8], ranks: Range<usize>) -> usize {
+    let all = Items::of(bytes);
+    let (bodies, count) = (all.span(&ranks), all.heads.len());
+    let [start, end, last] =
+        [ranks.start, ranks.end, count].map(|rank| all.bodies.len() + size_of::<Head>() * rank);
+    bytes.copy_within(bodies.end..start, bodies.start);
+    bytes.copy_within(end..last, start - bodies.len());
+    let count_at = last - bodies.len() - (end - start);
+    bytes[count_at] = (count - ranks.len()) as u8;
+    count_at + 1
 }
 
 /// The little-endian bytes of a score, and how many of them it needs.
@@ -174,6 +178,13 @@ pub struct Items<'a> {
 }
 
 impl<'a> Items<'a> {
+    #[inline]
+    fn of(set: &'a [u8]) -> Self {
+        let (&count, items) = set.split_last().unwrap_or((&0, &[]));
+        let (bodies, heads) = items.split_at(items.len() - size_of::<Head>() * usize::from(count));
+        Self { heads: heads.as_chunks().0, bodies }
+    }
+
     #[inline]
     pub fn remaining(&self) -> usize {
         self.heads.len()
