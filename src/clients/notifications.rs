@@ -1,19 +1,18 @@
 //! Keyspace notifications: the channels and messages that stand for a unit's events.
 
-use smallvec::SmallVec;
-
 use super::outbox::{self, Outbox};
-use super::pubsub::{PubSub, SubscriptionKind};
+use super::pubsub::{self, PubSub, SubscriptionKind};
 use crate::config::{Config, EventClass, OutputLimit};
 use crate::resp::number::spell_int;
-use crate::resp::{write_bulk, write_header};
+use crate::resp::write_bulk;
 use crate::store::{Event, Events};
 
-/// Between messages, the buffer for them keeps this much room.
+/// Between units, the buffers for them keep at most this much room.
 const SPARE_BYTES: usize = 64 * 1024;
 
 #[derive(Default)]
 pub struct Notifications {
+    channel: Vec<u8>,
     frame: Vec<u8>,
 }
 
@@ -32,7 +31,7 @@ impl Notifications {
         }
         let (wanted, limit) =
             (config.notify_keyspace_events, config.client_output_buffer_limit.pubsub);
-        let mut sender = Sender { wanted, limit, pubsub, frame: &mut self.frame };
+        let mut sender = Sender { wanted, limit, pubsub, buffers: self };
         let mut published = outbox.take_messages().peekable();
         for (at, event) in events.iter().enumerate() {
             while let Some(message) = published.next_if(|message| message.events_before <= at) {
@@ -43,8 +42,9 @@ impl Notifications {
             }
         }
         published.for_each(|message| message.deliver(limit));
-        self.frame.clear();
-        self.frame.shrink_to(SPARE_BYTES);
+        if self.channel.capacity() + self.frame.capacity() > SPARE_BYTES {
+            *self = Self::default();
+        }
     }
 }
 
@@ -52,7 +52,7 @@ struct Sender<'a> {
     wanted: EventClass,
     limit: OutputLimit,
     pubsub: &'a PubSub,
-    frame: &'a mut Vec<u8>,
+    buffers: &'a mut Notifications,
 }
 
 impl Sender<'_> {
@@ -87,21 +87,26 @@ impl Sender<'_> {
     }
 
     /// Publishes `message` on the channel `<prefix><db>__:<subject>`, to those who may read the key.
+    #[inline]
     fn send(&mut self, event: Event<'_>, prefix: &str, subject: &[&[u8]], message: &[u8]) {
-        let mut channel = SmallVec::<[u8; 128]>::from_slice(prefix.as_bytes());
-        channel.extend_from_slice(&spell_int(event.db as i64));
+        let Notifications { channel, frame } = &mut *self.buffers;
+        channel.clear();
+        channel.extend_from_slice(prefix.as_bytes());
+        match event.db {
+            db @ 0..10 => channel.push(b'0' + db as u8),
+            db => channel.extend_from_slice(&spell_int(db as i64)),
+        }
         channel.extend_from_slice(b"__:");
         subject.iter().for_each(|part| channel.extend_from_slice(part));
-        for (pattern, listeners) in self.pubsub.matching(SubscriptionKind::Channel, &channel) {
-            let frame = &mut *self.frame;
+        self.pubsub.for_each_match(SubscriptionKind::Channel, channel, |pattern, listeners| {
             frame.clear();
-            write_header(frame, b'*', 3 + i64::from(pattern.is_some()));
-            write_bulk(frame, if pattern.is_some() { b"pmessage" } else { b"message" });
-            pattern.into_iter().chain([&channel[..], message]).for_each(|it| write_bulk(frame, it));
+            pubsub::write_head(frame, SubscriptionKind::Channel, pattern);
+            write_bulk(frame, channel);
+            write_bulk(frame, message);
             for client in listeners.values().filter(|client| client.may_read(event.key)) {
                 outbox::push_to(client, frame, &[], self.limit);
             }
-        }
+        });
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::client::Client;
 use super::outbox::{Message, Outbox};
 use crate::commands::ChannelKind;
-use crate::resp::{glob, write_bulk, write_header, write_request};
+use crate::resp::{glob, write_bulk};
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum SubscriptionKind {
@@ -128,19 +128,24 @@ impl PubSub {
         [Channel, Pattern].iter().any(|kind| !self.listeners[*kind as usize].is_empty())
     }
 
-    /// Who listens to a channel: first by its name, and then by each pattern that matches it.
-    pub(super) fn matching<'a>(
-        &'a self,
+    /// Visits those who listen to a channel: first by its name, and then by each pattern that matches.
+    #[inline]
+    pub(super) fn for_each_match(
+        &self,
         kind: SubscriptionKind,
-        channel: &'a [u8],
-    ) -> impl Iterator<Item = (Option<&'a [u8]>, &'a Listeners)> {
-        let by_name = self.listeners[kind as usize].get(channel).map(|listeners| (None, listeners));
-        let patterns =
-            (kind == Channel).then_some(&self.listeners[Pattern as usize]).into_iter().flatten();
-        let matching = patterns.filter(|(pattern, _)| glob::matches(pattern, channel));
-        by_name
-            .into_iter()
-            .chain(matching.map(|(pattern, listeners)| (Some(&pattern[..]), listeners)))
+        channel: &[u8],
+        mut visit: impl FnMut(Option<&[u8]>, &Listeners),
+    ) {
+        if let Some(listeners) = self.listeners[kind as usize].get(channel) {
+            visit(None, listeners);
+        }
+        if kind == Channel {
+            for (pattern, listeners) in &self.listeners[Pattern as usize] {
+                if glob::matches(pattern, channel) {
+                    visit(Some(pattern), listeners);
+                }
+            }
+        }
     }
 
     /// Puts a message in the outbox for each subscription that it matches, and counts them.
@@ -158,22 +163,31 @@ impl PubSub {
             Arc::new(tail)
         });
         let mut receivers = 0;
-        for (pattern, listeners) in self.matching(kind, channel) {
-            let (frame, tail) = if let Some(pattern) = pattern {
-                let mut head = Vec::with_capacity(pattern.len() + 48);
-                write_header(&mut head, b'*', 4);
-                [b"pmessage", pattern].iter().for_each(|part| write_bulk(&mut head, part));
-                (head, Some(Arc::clone(&shared_tail)))
-            } else {
-                let word: &[u8] = if kind == Shard { b"smessage" } else { b"message" };
-                let mut frame = Vec::with_capacity(channel.len() + message.len() + 96);
-                write_request(&mut frame, &[word, channel, message]);
-                (frame, None)
-            };
+        self.for_each_match(kind, channel, |pattern, listeners| {
+            let mut frame =
+                Vec::with_capacity(96 + pattern.map_or(channel.len() + message.len(), <[u8]>::len));
+            write_head(&mut frame, kind, pattern);
+            let tail = pattern.map(|_| Arc::clone(&shared_tail));
+            if tail.is_none() {
+                [channel, message].iter().for_each(|part| write_bulk(&mut frame, part));
+            }
             let recipients = listeners.values().cloned().collect();
             outbox.push(Message { frame, tail, recipients, events_before });
             receivers += listeners.len();
-        }
+        });
         receivers
+    }
+}
+
+/// Writes what comes before a message's channel and text, in RESP2.
+#[inline]
+pub(super) fn write_head(frame: &mut Vec<u8>, kind: SubscriptionKind, pattern: Option<&[u8]>) {
+    match pattern {
+        Some(pattern) => {
+            frame.extend_from_slice(b"*4\r\n$8\r\npmessage\r\n");
+            write_bulk(frame, pattern);
+        }
+        None if kind == Shard => frame.extend_from_slice(b"*3\r\n$8\r\nsmessage\r\n"),
+        None => frame.extend_from_slice(b"*3\r\n$7\r\nmessage\r\n"),
     }
 }

@@ -109,12 +109,12 @@ fn type_of(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 }
 
 fn encoding(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    reply.bulk_or_null(tx.inspect(args[2]).map(|entry| entry.value().encoding()));
+    reply.bulk_or_null(tx.inspect_silently(args[2]).map(|entry| entry.value().encoding()));
     Ok(())
 }
 
 fn refcount(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    match tx.inspect(args[2]) {
+    match tx.inspect_silently(args[2]) {
         Some(_) => reply.int(1),
         None => reply.null(),
     }
@@ -127,7 +127,7 @@ fn touch(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 }
 
 fn idle_time(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    match tx.inspect(args[2]).map(|entry| tx.usage_of(entry)) {
+    match tx.inspect_silently(args[2]).map(|entry| tx.usage_of(entry)) {
         Some(Usage::IdleSeconds(seconds)) => reply.int(seconds as i64),
         Some(_) => return Err(untracked("is selected, idle time")),
         None => reply.null(),
@@ -136,7 +136,7 @@ fn idle_time(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 }
 
 fn frequency(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    match tx.inspect(args[2]).map(|entry| tx.usage_of(entry)) {
+    match tx.inspect_silently(args[2]).map(|entry| tx.usage_of(entry)) {
         Some(Usage::Frequency(frequency)) => reply.int(frequency.into()),
         Some(_) => return Err(untracked("is not selected, access frequency")),
         None => reply.null(),

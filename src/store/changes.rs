@@ -46,6 +46,8 @@ impl<'a> Changes<'a> {
             let change = |key, is_expiry| Some(KeyChange { position, db, key, is_expiry });
             let changes = match undo {
                 Undo::Edited { step: Step::Stream(step), .. } if step.is_of_times() => [None; 2],
+                // Copies of the empty key take no room, so its edits cannot be told apart.
+                Undo::Edited { key, .. } if bytes[*key].is_empty() => [change(&[], true), None],
                 // The steps of one edit share their copy of the key.
                 Undo::Edited { key, .. } if edited.replace(*key) == Some(*key) => [None; 2],
                 Undo::Edited { key, .. } => {

@@ -83,6 +83,11 @@ impl Events {
         self.wanted.intersects(class)
     }
 
+    #[inline]
+    pub(super) fn wants_any(&self) -> bool {
+        !self.wanted.is_empty()
+    }
+
     pub(super) fn has(&self, class: EventClass) -> bool {
         self.list.iter().any(|event| event.class == class)
     }
@@ -184,7 +189,7 @@ impl Tx {
     /// Whether any events are recorded. Ask before doing work that only an event needs.
     #[inline]
     pub fn records_events(&self) -> bool {
-        !self.journal.events.wanted.is_empty()
+        self.journal.events.wants_any()
     }
 
     /// The unit's events so far.
@@ -242,7 +247,7 @@ impl Tx {
     #[inline]
     pub fn notify_overwrite_with_string(&mut self, key: &[u8]) {
         if self.journal.events.wants(EventClass::OVERWRITTEN | EventClass::TYPE_CHANGED) {
-            let old = self.peek(key).map(|old| old.value().kind());
+            let old = self.peek_in(self.selected, key).map(|old| old.value().kind());
             self.notify_overwrite(self.selected, key, old, Kind::String);
         }
     }
@@ -250,7 +255,9 @@ impl Tx {
     /// Raises `keymiss` if there is no such key, for a command that does not read it with [`Self::entry`].
     #[inline]
     pub fn notify_if_missing(&self, key: &[u8]) {
-        if self.journal.events.wants(EventClass::KEY_MISS) && self.peek(key).is_none() {
+        if self.journal.events.wants(EventClass::KEY_MISS)
+            && self.peek_in(self.selected, key).is_none()
+        {
             self.note_miss(key);
         }
     }
@@ -302,9 +309,6 @@ impl Tx {
     /// Raises what comes before a write to `key`: that it has expired, and that it is new.
     #[inline(never)]
     pub(super) fn notify_if_new(&mut self, db: usize, key: Key<'_>) {
-        if !self.journal.events.wants(EventClass::NEW | EventClass::EXPIRED) {
-            return;
-        }
         match self.dbs[db].get(key).map(|entry| entry.is_expired(self.expiry_cutoff)) {
             Some(false) => return,
             Some(true) => self.remove_expired(db, key),

@@ -152,13 +152,23 @@ impl Tx {
         self.count_lookup(key, self.peek_in(self.selected, key))
     }
 
+    /// The same without a `keymiss` event, for OBJECT.
+    pub fn inspect_silently(&self, key: &[u8]) -> Option<&Entry> {
+        self.count_hit_or_miss(self.peek_in(self.selected, key))
+    }
+
     #[inline]
     fn count_lookup<'a>(&self, key: &[u8], entry: Option<&'a Entry>) -> Option<&'a Entry> {
-        let counter = if entry.is_some() { &self.counters.hits } else { &self.counters.misses };
-        counter.set(counter.get() + u64::from(self.expiry_mode != ExpiryMode::Ignore));
         if entry.is_none() && self.journal.events.wants(EventClass::KEY_MISS) {
             self.note_miss(key);
         }
+        self.count_hit_or_miss(entry)
+    }
+
+    #[inline]
+    fn count_hit_or_miss<'a>(&self, entry: Option<&'a Entry>) -> Option<&'a Entry> {
+        let counter = if entry.is_some() { &self.counters.hits } else { &self.counters.misses };
+        counter.set(counter.get() + u64::from(self.expiry_mode != ExpiryMode::Ignore));
         entry
     }
 
@@ -240,11 +250,14 @@ impl Tx {
         make: impl FnOnce(Option<&Entry>) -> Result<Text<'t>, E>,
     ) -> Result<(), E> {
         let (key, db) = (Key::new(key), self.selected);
-        if self.records_events() {
-            self.notify_if_new(db, key);
-        }
         let walk = self.dbs[db].walk;
-        let entry = self.dbs[db].get_mut(key);
+        let mut entry = self.dbs[db].get_mut(key);
+        if self.journal.events.wants_any()
+            && entry.as_deref().is_none_or(|entry| entry.is_expired(self.expiry_cutoff))
+        {
+            self.notify_if_new(db, key);
+            entry = self.dbs[db].get_mut(key);
+        }
         let text = make(entry.as_deref().filter(|entry| !entry.is_expired(self.expiry_cutoff)))?;
         self.journal.dirty_count += 1;
         let contents = Contents::from(text);

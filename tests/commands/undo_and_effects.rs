@@ -9,7 +9,7 @@ use crate::support::setting;
 use tidelock::commands::{Args, CommandError, flags::WRITE};
 use tidelock::executor::table::{CommandEntry, Handler, table};
 use tidelock::resp::{Frame, Parsed, Reply, RequestLimits, RequestParser, words};
-use tidelock::store::{Audience, ExpiryMode, Savepoint, Tx};
+use tidelock::store::{Audience, EventClass, ExpiryMode, Savepoint, Tx};
 
 /// Runs a data command as the executor does.
 fn run(tx: &mut Tx, args: &[&[u8]]) -> Frame {
@@ -115,9 +115,11 @@ fn check(seed: u64, rounds: u64, commands: &[&'static CommandEntry]) -> BTreeSet
         let context = format!("seed {seed}, round {round}:\n{}", lines.join("\n"));
         let db = usize::from(generator.rng.u32(..10) == 0);
 
+        // Recording events changes when some commands remove an expired key.
+        primary.record_events(if round % 2 == 0 { EventClass::all() } else { EventClass::empty() });
         run_all(&mut primary, db, &unit);
         primary.roll_back_to(Savepoint::start());
-        assert!(!primary.has_changes());
+        assert!(!primary.has_changes() && primary.events().is_empty());
         assert_same(&before, &stored(&mut primary, Order::Exact), &format!("undo, {context}"));
 
         for (command, request) in chosen.iter().zip(&unit) {

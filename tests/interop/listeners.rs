@@ -8,7 +8,7 @@ use crate::support::events::listen;
 use crate::support::generator::Request;
 use crate::support::{Client, Expect, show, wait_until};
 
-const EVERY_EVENT: &str = "AKEnocSTIV";
+const EVERY_EVENT: &str = "AKEmnocSTIV";
 const END_MARK: &str = "end-of-step";
 
 /// What one server has sent since the last comparison.

@@ -7,7 +7,7 @@ use tidelock::commands::flags::{BLOCKING, READONLY, WRITE};
 use tidelock::executor::table::{CommandEntry, Handler, table};
 use tidelock::resp::Frame;
 
-use crate::support::events::{invalidations, pushes, track};
+use crate::support::events::{events, invalidations, listen, pushes, track};
 use crate::support::generator::{Generator, Request};
 use crate::support::replication::wait_for_field;
 use crate::support::{Client, ClockedServer, Expect, TestServer, setting, show, wait_until};
@@ -167,6 +167,41 @@ fn noloop_does_not_hide_an_expiry_that_the_client_s_own_command_found() {
         let mut frames = [show(&client.read()), show(&client.read())];
         frames.sort();
         assert_eq!(frames, ["0", r#"["invalidate", ["a"]]"#]);
+    }
+}
+
+#[test]
+fn expired_fields_and_evicted_keys_are_invalidated_and_reported() {
+    let server = ClockedServer::stopped();
+    let (mut client, mut listener) =
+        (track(server.connect(), "NOLOOP"), listen(server.connect(), "Ehe"));
+    client.run("HSET h kept 1");
+    client.run("HSETEX h PX 1 FIELDS 1 brief 1");
+    client.run("HGET h brief");
+    server.clock.jump(Duration::from_millis(2));
+    client.send(&["HEXISTS", "h", "brief"]);
+    let mut frames = [show(&client.read()), show(&client.read())];
+    frames.sort();
+    assert_eq!(frames, ["0", r#"["invalidate", ["h"]]"#]);
+
+    client.run("HGET h kept");
+    let mut admin = server.connect();
+    admin.run("CONFIG SET maxmemory-policy allkeys-random maxmemory 1").assert_ok();
+    admin.run("SET a 1").assert_error_contains("OOM");
+    admin.run("CONFIG SET maxmemory 0").assert_ok();
+    assert_eq!(invalidations(&mut client), r#"["h"]"#);
+    assert_eq!(events(&mut listener), "hset h, hset h, hexpire h, hexpired h, evicted h");
+}
+
+#[test]
+fn a_key_is_invalidated_by_a_write_after_a_read_in_the_same_unit() {
+    let server = TestServer::start(&[]);
+    let mut client = track(server.connect(), "");
+    let script = "local k = KEYS[1] redis.call('RPUSH', k, 1) redis.call('LLEN', k) redis.call('RPUSH', k, 1)";
+    for key in ["list", ""] {
+        client.call(&["RPUSH", key, "1"]);
+        client.call(&["EVAL", script, "1", key]);
+        assert_eq!(invalidations(&mut client), format!("[{key:?}]"));
     }
 }
 

@@ -12,6 +12,7 @@ mod prefixes;
 mod read_keys;
 mod trackers;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use foldhash::HashMap;
@@ -218,33 +219,38 @@ impl Tracking {
 
     /// Each listener gets one message for each of its prefixes, with the keys in order.
     fn broadcast(&mut self, changes: Changes<'_>, writer: u64) {
-        let mut matches = SmallVec::<[_; 8]>::new();
-        for change in changes.keys() {
-            matches.extend(self.prefixes.of(change.key).map(|prefix| (prefix, change)));
+        let mut matches = SmallVec::<[Match<'_>; 4]>::new();
+        changes.keys().for_each(|change| {
+            for (prefix, listeners) in self.prefixes.of(change.key) {
+                matches.push(Match { prefix, listeners, change });
+            }
+        });
+        if matches.len() > 1 {
+            matches.sort_unstable_by_key(|it| (it.prefix, it.change.key, !it.change.is_expiry));
+            matches.dedup_by_key(|it| (it.prefix, it.change.key));
         }
-        matches
-            .sort_unstable_by_key(|((prefix, _), change)| (*prefix, change.key, !change.is_expiry));
-        matches.dedup_by_key(|((prefix, _), change)| (prefix.len(), change.key));
-        for group in matches.chunk_by(|((a, _), _), ((b, _), _)| a == b) {
-            let ((_, listeners), _) = group[0];
-            let keys_where = |is_wanted: fn(&KeyChange<'_>) -> bool| -> SmallVec<[_; 8]> {
-                group
-                    .iter()
-                    .map(|(_, change)| change)
-                    .filter(|it| is_wanted(it))
-                    .map(|it| it.key)
-                    .collect()
-            };
-            let keys = keys_where(|_| true);
-            for &listener in listeners {
+        let mut keys = SmallVec::<[&[u8]; 4]>::new();
+        for group in matches.chunk_by(|a, b| a.prefix == b.prefix) {
+            keys.clear();
+            group.iter().for_each(|it| keys.push(it.change.key));
+            for &listener in group[0].listeners {
                 if listener == writer
                     && self.trackers.get(writer).is_some_and(|it| it.options.no_loop)
                 {
-                    self.trackers.tell(listener, Stale::Keys(&keys_where(|it| it.is_expiry)));
+                    let expired =
+                        group.iter().filter(|it| it.change.is_expiry).map(|it| it.change.key);
+                    self.trackers.tell(listener, Stale::Keys(&Vec::from_iter(expired)));
                 } else {
                     self.trackers.tell(listener, Stale::Keys(&keys));
                 }
             }
         }
     }
+}
+
+/// A changed key, under one of its prefixes that has listeners.
+struct Match<'a> {
+    prefix: &'a [u8],
+    listeners: &'a BTreeSet<u64>,
+    change: KeyChange<'a>,
 }

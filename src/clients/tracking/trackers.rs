@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use foldhash::HashMap;
-use smallvec::SmallVec;
 
 use super::options::{TrackingMode, TrackingOptions};
 use crate::clients::client::{Client, Role};
@@ -137,22 +136,25 @@ impl Trackers {
         let is_shown = |key: &[u8]| {
             tracker.client.may_read(key) && (target.id == client || target.may_read(key))
         };
-        let shown: Option<SmallVec<[&[u8]; 8]>> = match stale {
-            Stale::Keys(keys) => {
-                let shown = SmallVec::from_iter(keys.iter().copied().filter(|key| is_shown(key)));
-                let is_hidden_and_held = |key: &&[u8]| !is_shown(key) && tracker.may_hold(key);
-                (shown.len() == keys.len() || !keys.iter().any(is_hidden_and_held)).then_some(shown)
+        let visible: Vec<_>;
+        let shown = match stale {
+            Stale::Keys(keys) if keys.iter().all(|key| is_shown(key)) => Some(keys),
+            Stale::Keys(keys)
+                if !keys.iter().any(|key| !is_shown(key) && tracker.may_hold(key)) =>
+            {
+                visible = keys.iter().copied().filter(|key| is_shown(key)).collect();
+                Some(&visible[..])
             }
-            Stale::Everything => None,
+            _ => None,
         };
         match shown {
             None => {
                 target.deliver([head, null], self.output_limit);
                 tracker.past_rules = PastRules::None;
             }
-            Some(keys) if keys.is_empty() => {}
+            Some([]) => {}
             Some(keys) => {
-                write_request(&mut self.body, &keys);
+                write_request(&mut self.body, keys);
                 target.deliver([head, &self.body], self.output_limit);
                 self.body.clear();
                 self.body.shrink_to(SPARE_BYTES);
