@@ -10,7 +10,7 @@ use super::{
 use crate::resp::Reply;
 use crate::store::list::End::{self, Left, Right};
 use crate::store::list::List;
-use crate::store::{Collection, Edit, Kind, Text, Tx};
+use crate::store::{Collection, Edit, EventClass, Kind, Text, Tx};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
@@ -348,12 +348,19 @@ fn lrem(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 
 fn ltrim(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let (start, stop) = (args.int(2)?, args.int(3)?);
-    tx.edit::<List, _>(args[1], |list| {
+    let kept_all = tx.edit::<List, _>(args[1], |list| {
+        let len = list.len();
         if !list.is_new() {
-            list.trim(positions(start, stop, list.len()));
+            list.trim(positions(start, stop, len));
+        }
+        if list.len() < len {
             list.notify("ltrim");
         }
+        len > 0 && list.len() == len
     })?;
+    if kept_all {
+        tx.notify(EventClass::LIST | EventClass::NONE_ON_REPLICAS, "ltrim", args[1]);
+    }
     reply.ok();
     Ok(())
 }

@@ -69,9 +69,8 @@ impl Listeners {
     pub fn compare(&mut self) -> Result<(), String> {
         self.markers.iter_mut().for_each(|client| drop(client.call(&["PUBLISH", END_MARK, ""])));
         let [mut ours, mut theirs] = self.listeners.each_mut().map(hear_until_mark);
-        // Redis does not pass on a consumer that has claimed nothing.
-        for heard in [&mut ours, &mut theirs].into_iter().filter(|_| !self.is_on_primaries) {
-            heard.notifications.retain(|it| !it.contains("xgroup-createconsumer"));
+        if !self.is_on_primaries {
+            drop_what_redis_passes_on_otherwise([&mut ours, &mut theirs]);
         }
         if ours.notifications != theirs.notifications {
             let pairs = ours.notifications.iter().zip(&theirs.notifications);
@@ -96,6 +95,20 @@ impl Listeners {
         };
         ours.contains("nil")
             || theirs.is_subset(ours) && ours.difference(theirs).all(&mut is_stream)
+    }
+}
+
+/// Redis passes on only some changes to consumers and group positions, and fields that were given a
+/// time in the past one by one. Our replicas report those as the primary does.
+fn drop_what_redis_passes_on_otherwise([ours, theirs]: [&mut Heard; 2]) {
+    let deletions = theirs.notifications.iter().filter(|it| it.contains("__keyevent@0__:hdel"));
+    let is_split = deletions.count() > 1;
+    for heard in [ours, theirs] {
+        heard.notifications.retain(|it| {
+            !(it.contains("consumer")
+                || it.contains("xgroup-setid")
+                || is_split && it.contains("hdel"))
+        });
     }
 }
 

@@ -122,6 +122,7 @@ fn xclaim(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 fn xautoclaim(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     const BAD_COUNT: CommandError = Fixed("ERR COUNT must be > 0");
     const MAX_COUNT: usize = i64::MAX as usize / 16;
+    tx.notify_if_missing(args[1]);
     let (min_idle, start) = (int(args[4], "min-idle-time", "XAUTOCLAIM")?, ids::start(args[5])?);
     let (mut options, mut count, mut just_id, now) = (args.options(6), 100, false, tx.now());
     while let Some(word) = options.keyword() {
@@ -134,7 +135,6 @@ fn xautoclaim(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
             return Err(BAD_COUNT);
         }
     }
-    tx.notify_if_missing(args[1]);
     tx.edit(args[1], |stream: &mut StreamEdit<'_>| {
         let claim = Claim { min_idle, just_id, ..Claim::new(stream, args, now)? };
         // The cursor comes first in the reply, so the entries are chosen before any is written.
