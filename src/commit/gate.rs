@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use rustix::time::{ClockId, clock_gettime};
 
-use super::watermark::CommitNumber;
+use super::number::CommitNumber;
 
 #[derive(Clone, Copy)]
 pub struct Gate {

@@ -1,10 +1,12 @@
 //! What a committed unit hands to the rest of the server, and when its output may leave.
 
 mod gate;
+mod number;
 mod watermark;
 
 pub use gate::{Gate, uptime_millis};
-pub use watermark::{CommitNumber, LogRange, Lost, Watermark};
+pub use number::CommitNumber;
+pub use watermark::{LogRange, Lost, Watermark};
 
 use crate::store::{ChangedKey, Changes, Effects, Events, Millis};
 

@@ -14,13 +14,11 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::gate::{Gate, SharedGate};
+use super::number::CommitNumber;
 use crate::histogram::SharedHistogram;
 
 /// Beyond this many, the oldest losses are remembered as one.
 const MAX_LOSSES: usize = 1024;
-
-/// Orders the units that changed stored data. The first is 1, and there may be gaps.
-pub type CommitNumber = u64;
 
 /// The commits that some output depends on. The default is none.
 #[derive(Clone, Copy, Debug)]

@@ -13,8 +13,9 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::payload::{COMMIT_LEN, CommitStamp, MAX_UNIT_OVERHEAD, POSITION_LEN, push_unit};
+use super::payload::{COMMIT_LEN, MAX_UNIT_OVERHEAD, POSITION_LEN, push_unit};
 use super::record::HEADER_LEN;
+use super::stamp::CommitStamp;
 use super::tail::LogFile;
 use super::writer::{Cut, KEPT_BUFFER_BYTES, Writer};
 use crate::commit::{CommitNumber, StreamPosition, Watermark};

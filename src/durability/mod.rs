@@ -22,6 +22,7 @@ mod scan;
 mod schedule;
 mod snapshots;
 mod spool;
+mod stamp;
 mod tail;
 mod writer;
 

@@ -4,16 +4,9 @@
 //! from the one before. So a record can be read by itself, and most units cost no byte for either.
 
 use super::record::{Format, Kind};
-use crate::commit::{CommitNumber, StreamPosition, UnitEnd};
+use super::stamp::{CommitStamp, take_u64};
+use crate::commit::{StreamPosition, UnitEnd};
 use crate::leb128;
-
-/// A unit's commit number and time.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct CommitStamp {
-    pub number: CommitNumber,
-    /// Milliseconds since the Unix epoch, or 0 if it is not known. The clock may have gone back.
-    pub time_ms: i64,
-}
 
 /// The field of our snapshots that has their [`StreamPosition`], as [`StreamPosition::to_field`] gives it.
 pub const STREAM_POSITION_FIELD: &str = "tidelock-replication";
@@ -29,17 +22,6 @@ const CHANGES_TIME: u64 = 2;
 const FLAG_BITS: u32 = 2;
 /// Effects start with `*`. A unit that starts with this has its [`UnitEnd`] before them.
 const UNIT_END_TAG: u8 = b'@';
-
-impl CommitStamp {
-    pub fn push(self, out: &mut Vec<u8>) {
-        out.extend(self.number.to_le_bytes());
-        out.extend(self.time_ms.to_le_bytes());
-    }
-
-    pub fn take(bytes: &mut &[u8]) -> Option<Self> {
-        Some(Self { number: take_u64(bytes)?, time_ms: take_u64(bytes)? as i64 })
-    }
-}
 
 impl StreamPosition {
     pub(super) fn to_field(self) -> String {
@@ -157,10 +139,6 @@ impl<'a> Payload<'a> {
         };
         Some(unit)
     }
-}
-
-pub fn take_u64(bytes: &mut &[u8]) -> Option<u64> {
-    bytes.split_off(..8)?.try_into().ok().map(u64::from_le_bytes)
 }
 
 #[cfg(test)]

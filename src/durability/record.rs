@@ -3,7 +3,7 @@
 
 use xxhash_rust::xxh3::xxh3_64_with_seed;
 
-use super::payload::{CommitStamp, take_u64};
+use super::stamp::{CommitStamp, take_u64};
 
 /// The length of a file's header, and of a record's.
 pub const HEADER_LEN: usize = 32;

@@ -3,10 +3,10 @@
 use super::disk::{Access, read_part};
 use super::folder::fallback_name;
 use super::manifest::{MANIFEST_NAME, Manifest};
-use super::payload::CommitStamp;
 use super::record::{Format, HEADER_LEN, LogId, LogPoint, log_name, log_number};
 use super::recovery::first_log_after;
 use super::scan::survey_remains;
+use super::stamp::CommitStamp;
 use super::tail::LogFile;
 use super::{DataError, Folder, Problem};
 use crate::commit::CommitNumber;

@@ -9,8 +9,9 @@ use std::ops::Range;
 
 use super::Problem;
 use super::disk::{DiskFile, FileReader, read_part};
-use super::payload::{CommitStamp, Payload};
+use super::payload::Payload;
 use super::record::{Format, HEADER_LEN, Header, Kind, LogId, LogPoint, RECORD_MAGIC, SyncMark};
+use super::stamp::CommitStamp;
 use crate::commit::StreamPosition;
 
 const SECTOR: u64 = 512;

@@ -5,8 +5,8 @@ use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
 use super::disk::{DiskFile, write_zeros};
-use super::payload::CommitStamp;
 use super::record::{HEADER_LEN, Header, Kind, LogId, LogPoint, SyncMark};
+use super::stamp::CommitStamp;
 
 /// The file grows by half its size at a time, within these bounds.
 const MIN_STEP: u64 = 32 << 10;

@@ -16,8 +16,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::payload::{CommitStamp, POSITION_LEN};
+use super::payload::POSITION_LEN;
 use super::record::{HEADER_LEN, Kind};
+use super::stamp::CommitStamp;
 use super::tail::{LogFile, Tail};
 use crate::commit::{CommitNumber, StreamPosition, Watermark};
 use crate::config::AppendFsync;

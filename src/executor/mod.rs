@@ -38,6 +38,7 @@ mod requests;
 mod roles;
 mod runnable;
 mod sample;
+mod script_calls;
 mod script_errors;
 mod script_host;
 mod shared;

@@ -2,8 +2,8 @@
 
 use super::admit::{Origin, admit_script};
 use super::busy::{Busy, BusyFunction};
-use super::call_timer;
 use super::runnable::{FinishedRun, Runnable};
+use super::script_calls;
 use super::state::State;
 use super::unit::Unit;
 use crate::clock::NANOS_PER_MILLI;
@@ -44,7 +44,7 @@ pub fn run_script(
     };
     let (limits, savepoint, db) = (limits(state), state.savepoint(), state.data.tx.selected());
     let start = reply.mark();
-    call_timer::start_run(state, program);
+    script_calls::start_run(state, program);
 
     let (keys, arguments) = args[3..].split_at(key_count);
     let calls = Unit { state, session, origin, table, vm: None, finished_script: None };
@@ -131,14 +131,14 @@ impl Host for ScriptHost<'_> {
         }
         let start = reply.mark();
         if unit.state.call_timer.is_on() {
-            call_timer::start_call(unit.state, command, args);
+            script_calls::start_call(unit.state, command, args);
         }
         unit.call(command, args, reply);
         if unit.origin.is_replay() {
             self.may_differ |= flags.contains(UNORDERED) || reply.error_at(start).is_some();
         }
         if unit.state.call_timer.is_on() {
-            call_timer::finish_call(unit, command, args, reply.size());
+            script_calls::finish_call(unit, command, args, reply.size());
         }
     }
 

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use super::messages::HeartbeatReply;
-use super::node::STALL_TIMEOUTS;
 use super::protocol::{Member, MemberId, Millis};
+
+/// Work that makes no progress for this many times `group-timeout` has stalled.
+pub(super) const STALL_TIMEOUTS: Millis = 10;
 
 pub const MAX_MEMBERS: usize = 16;
 

@@ -2,7 +2,7 @@
 
 use super::entry::{Address, Entry};
 use super::etcd::Answer;
-use super::leadership::Leadership;
+use super::leadership::{Leadership, STALL_TIMEOUTS};
 use super::marks::{Mark, Marks};
 use super::messages::{HeartbeatReply, Status, Ticket};
 use super::position::Position;
@@ -14,8 +14,6 @@ use crate::config::Config;
 /// A longer gap between two events means that this process was not running.
 const LONGEST_TICK: Millis = 200;
 const QUICK_POLLING_TIME: Millis = 200;
-/// Work that makes no progress for this many times `group-timeout` has stalled.
-pub(super) const STALL_TIMEOUTS: Millis = 10;
 
 pub struct Node {
     pub(super) member: Member,

@@ -1,6 +1,6 @@
 //! The `+command` and `-@category` rules of a selector.
 
-use super::is_one_word;
+use super::words::is_one_word;
 use crate::commands::{Acl, Args, Spec, flags::NO_AUTH};
 
 pub(super) const SYNTAX: &str = "Syntax error";

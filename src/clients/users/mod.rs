@@ -9,12 +9,14 @@ mod log;
 mod rules;
 mod selector;
 mod user;
+mod words;
 
 pub use command_rules::{CATEGORIES, KnownCommands, category};
 pub use log::{Context, DenialLog, Reason, Refusal};
 pub use rules::Rules;
 pub use selector::{Denial, Selector};
 pub use user::{Login, User};
+pub use words::redact;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -23,6 +25,7 @@ use parking_lot::Mutex;
 
 use crate::config::{Config, PasswordHash};
 use rules::{BadRule, RuleContext};
+use words::is_one_word;
 
 pub const DEFAULT_USER: &[u8] = b"default";
 const MAX_NAME_BYTES: usize = 1024;
@@ -148,11 +151,6 @@ impl Users {
     }
 }
 
-/// Whether `text` would be read back from a file as one word.
-fn is_one_word(text: &[u8]) -> bool {
-    !text.iter().any(|byte| byte.is_ascii_whitespace() || b"\0\x0b".contains(byte))
-}
-
 fn check_name(name: &[u8]) -> Result<(), String> {
     if !is_one_word(name) {
         Err("Usernames can't contain spaces or null characters".into())
@@ -160,14 +158,5 @@ fn check_name(name: &[u8]) -> Result<(), String> {
         Err(format!("Usernames must have 1 to {MAX_NAME_BYTES} bytes"))
     } else {
         Ok(())
-    }
-}
-
-/// A rule as it may be shown in an error or a log: without any password or hash.
-pub fn redact(rule: &[u8]) -> Vec<u8> {
-    let starts_word = |at: usize| at == 0 || b"( ".contains(&rule[at - 1]);
-    match (0..rule.len()).find(|&at| b"><#!".contains(&rule[at]) && starts_word(at)) {
-        Some(at) => [&rule[..=at], b"(redacted)"].concat(),
-        None => rule.into(),
     }
 }

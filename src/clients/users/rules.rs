@@ -1,8 +1,8 @@
 //! All that a user's rules say: its state, its passwords and its selectors.
 
 use super::command_rules::{KnownCommands, SYNTAX};
-use super::redact;
 use super::selector::{Denial, Selector, refused_channel};
+use super::words::redact;
 use crate::commands::{Args, ChannelKind, Spec, flags::RUNS_SCRIPT};
 use crate::config::{Config, PasswordHash};
 

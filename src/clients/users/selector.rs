@@ -1,7 +1,7 @@
 //! One set of permitted commands, keys and channels. A request must fit a single selector whole.
 
 use super::command_rules::{CommandRules, KnownCommands, SYNTAX};
-use super::is_one_word;
+use super::words::is_one_word;
 use crate::commands::{Access, Args, ChannelKind, Channels, Spec};
 use crate::resp::glob;
 

@@ -12,10 +12,11 @@ use super::segment::{self, Segment, at, create_file, fault, sync_folder, write_m
 use super::timeline::{RestorePoint, Timeline, retired_segments, scan_log, snapshot_stamp};
 use crate::durability::disk::FileReader;
 use crate::durability::manifest::{Chain, FileStamp, Manifest, fingerprint};
-use crate::durability::payload::{CommitStamp, push_unit};
+use crate::durability::payload::push_unit;
 use crate::durability::record::{
     Format, HEADER_LEN, Header, Kind, LogId, LogPoint, SyncMark, log_name,
 };
+use crate::durability::stamp::CommitStamp;
 use crate::durability::{Access, Disk, RealDisk};
 
 const COPY_BYTES: usize = 1 << 20;

@@ -23,7 +23,7 @@ pub use export::{NewFolder, back_up};
 pub use stream::{FollowedStream, LogEnd, StoredStream};
 pub use timeline::{Reach, RestorePoint, Timeline};
 
-pub use super::payload::CommitStamp;
+pub use super::stamp::CommitStamp;
 
 use super::manifest::Manifest;
 use super::{Disk, Folder};

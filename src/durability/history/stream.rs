@@ -12,9 +12,10 @@ use super::segment::{Segment, at, fault};
 use super::timeline::retired_segments;
 use crate::commit::{CommitNumber, StreamPosition, UnitEnd};
 use crate::durability::disk::FileReader;
-use crate::durability::payload::{CommitStamp, Payload, STREAM_POSITION_FIELD};
+use crate::durability::payload::{Payload, STREAM_POSITION_FIELD};
 use crate::durability::record::{Format, Kind, LogId, log_name};
 use crate::durability::scan::Records;
+use crate::durability::stamp::CommitStamp;
 use crate::durability::{RecoveryTarget, rdb};
 use crate::store::Tx;
 

@@ -9,10 +9,10 @@ use std::path::Path;
 use super::segment::{self, Segment, at, fault};
 use crate::commit::CommitNumber;
 use crate::durability::disk::{FileReader, read_part};
-use crate::durability::payload::CommitStamp;
 use crate::durability::record::{Format, HEADER_LEN, LogId, SyncMark, log_name};
 use crate::durability::recovery::{LAST_COMMIT_FIELD, TIME_FIELD};
 use crate::durability::scan::{Progress, Scanned, Visitor, scan_intact};
+use crate::durability::stamp::CommitStamp;
 use crate::durability::{Problem, rdb};
 
 /// A place between two units.

@@ -10,7 +10,7 @@ use super::dry_run;
 use crate::clients::Baseline;
 use crate::commands::flags::{MAY_REPLICATE, READONLY, WRITE};
 use crate::commands::{Acl, Args, Spec};
-use crate::executor::call_timer;
+use crate::executor::script_calls;
 use crate::executor::script_host::ScriptHost;
 use crate::executor::unit::Unit;
 use crate::resp::Reply;
@@ -69,7 +69,7 @@ impl<'a, 'b> SessionData<'a, 'b> {
         program: &Program,
         mut calls: impl Iterator<Item = &'c Call>,
     ) -> bool {
-        call_timer::start_run(self.host.unit.state, program);
+        script_calls::start_run(self.host.unit.state, program);
         calls.all(|call| self.again(call, |host, args, reply| host.call(args.0, reply)))
     }
 
