@@ -4,9 +4,8 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-use rustix::time::{ClockId, clock_gettime};
 use tokio::sync::Notify;
 
 /// Nanoseconds since the Unix epoch, or between two such times.
@@ -90,6 +89,6 @@ impl Clock {
 
 #[inline]
 fn system_time() -> Nanos {
-    let now = clock_gettime(ClockId::Realtime);
-    now.tv_sec.max(0) as Nanos * NANOS_PER_SECOND + now.tv_nsec as Nanos
+    let since_epoch = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    since_epoch.as_secs() * NANOS_PER_SECOND + u64::from(since_epoch.subsec_nanos())
 }

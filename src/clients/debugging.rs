@@ -6,6 +6,8 @@ use crate::store::Millis;
 pub struct Debugging {
     /// SCRIPT DEBUG SYNC.
     pub keeps_writes: bool,
+    /// SCRIPT DEBUG was refused, so the next script is too.
+    pub is_refused: bool,
     /// `None` until the EVAL comes.
     pub run: Option<DebuggedRun>,
 }

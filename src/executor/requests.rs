@@ -109,7 +109,10 @@ impl Executor {
         let mut unit = self.unit(session, Origin::Client);
         let (command, flags) = match unit.admit(found, args, reply) {
             Ok(admitted) => admitted,
-            Err(refusal) => return refuse(&mut unit, found, refusal, reply),
+            Err(refusal) => {
+                debugging::note_refusal(unit.session, args);
+                return refuse(&mut unit, found, refusal, reply);
+            }
         };
         if unit.session.transaction.is_open() && !flags.contains(UNQUEUED) {
             return enqueue(&mut unit, command, flags, args, reply);
@@ -199,7 +202,10 @@ pub fn execute_while_busy(
             });
         let result = match handler {
             Ok(handler) => handler(shared, session, args, reply),
-            Err(refusal) => Err(abort_transaction(session, found, refusal)),
+            Err(refusal) => {
+                debugging::note_refusal(session, args);
+                Err(abort_transaction(session, found, refusal))
+            }
         };
         if let Err(error) = result {
             reply.truncate(start);

@@ -264,3 +264,17 @@ fn no_script_slips_past_the_debugger() {
     client.run("SCRIPT DEBUG NO").assert_ok();
     client.call(&["EVALSHA", &sha, "0"]).assert_is("1");
 }
+
+#[test]
+fn a_script_does_not_run_for_real_after_the_debugger_was_refused() {
+    for flags in
+        ["--user default on nopass ~* +@all -script|debug", "--rename-command script other"]
+    {
+        let server = TestServer::start(&Vec::from_iter(flags.split(' ')));
+        let (mut client, script) =
+            (server.connect(), ["EVAL", "return redis.call('INCR', 'n')", "0"]);
+        assert!(show(&client.run("SCRIPT DEBUG YES")).starts_with('-'));
+        client.call(&script).assert_error_contains("was not run");
+        client.call(&script).assert_is("1");
+    }
+}

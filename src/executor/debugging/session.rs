@@ -24,13 +24,38 @@ pub fn script_debug(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> C
     }
     unit.session.debugging = match &args.keyword(2)[..] {
         mode @ (b"YES" | b"SYNC") => {
-            Some(Box::new(Debugging { keeps_writes: mode == b"SYNC", run: None }))
+            let keeps_writes = mode == b"SYNC";
+            Some(Box::new(Debugging { keeps_writes, is_refused: false, run: None }))
         }
         b"NO" => None,
         _ => return Err(CommandError::Fixed("ERR Use SCRIPT DEBUG YES/SYNC/NO")),
     };
     reply.ok();
     Ok(())
+}
+
+/// Call it for each refused request. `redis-cli --ldb` ignores a refusal of SCRIPT DEBUG, says that
+/// nothing will be kept, and sends the script, which must then not run.
+#[cold]
+pub fn note_refusal(session: &mut Session, args: Args<'_>) {
+    let asks_for_debugger = table().find(args).is_some_and(|row| row.id == debug_row().id);
+    if asks_for_debugger && !args.is(2, "NO") && session.debugging.is_none() {
+        let refused = Debugging { keeps_writes: false, is_refused: true, run: None };
+        session.debugging = Some(Box::new(refused));
+    }
+}
+
+fn check_not_refused(session: &mut Session) -> CommandResult {
+    match session.debugging.take_if(|debugging| debugging.is_refused) {
+        Some(_) => Err(CommandError::Fixed(
+            "ERR the script was not run, because this connection asked for the debugger and was refused",
+        )),
+        None => Ok(()),
+    }
+}
+
+fn debug_row() -> &'static CommandEntry {
+    table().find(Args(&[b"script", b"debug"])).expect("the table has SCRIPT DEBUG")
 }
 
 /// Whether the connection's requests are commands of the debugger.
@@ -61,8 +86,7 @@ pub fn route(
         rows.map(divert).collect()
     });
     static DEBUGGER_ROW: LazyLock<CommandEntry> = LazyLock::new(|| {
-        let row = table().find(Args(&[b"script", b"debug"]));
-        let mut row = row.expect("the table has SCRIPT DEBUG").clone();
+        let mut row = debug_row().clone();
         (row.handler, row.spec.arity) = (Handler::Server(command), -1);
         row.spec.flags |= MAY_REPLICATE | SKIP_MONITOR | STALE;
         row
@@ -73,7 +97,8 @@ pub fn route(
     found.map(|found| SCRIPT_ROWS.iter().find(|row| row.id == found.id).unwrap_or(found))
 }
 
-fn refuse_sha(_: &mut Unit<'_>, _: Args<'_>, _: &mut Reply) -> CommandResult {
+fn refuse_sha(unit: &mut Unit<'_>, _: Args<'_>, _: &mut Reply) -> CommandResult {
+    check_not_refused(unit.session)?;
     Err(CommandError::Fixed("ERR Please use EVAL instead of EVALSHA for debugging"))
 }
 
@@ -82,6 +107,7 @@ fn start<const READ_ONLY: bool>(
     args: Args<'_>,
     reply: &mut Reply,
 ) -> CommandResult {
+    check_not_refused(unit.session)?;
     let started = record(unit, args, READ_ONLY, reply);
     if let Err(error) = started {
         reply.array(1);
