@@ -34,7 +34,10 @@ groups:
         annotations: { summary: "{{ $labels.instance }} does not follow its primary" }
 
       - alert: TidelockMemoryNearlyFull
-        expr: (tidelock_memory_used_bytes - tidelock_memory_buffer_bytes) / (tidelock_memory_max_bytes > 0) > 0.85
+        # A cache that evicts is meant to be full.
+        expr: >-
+          (tidelock_memory_used_bytes - tidelock_memory_buffer_bytes) / (tidelock_memory_max_bytes > 0) > 0.85
+          unless increase(tidelock_evicted_keys_total[1h]) > 0
         for: 10m
         labels: { severity: warning }
         annotations: { summary: "{{ $labels.instance }} is near maxmemory" }

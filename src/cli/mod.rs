@@ -88,7 +88,7 @@ Settings have redis-server's names and syntax, and a flag wins over the file. Th
   --dir tidelock-data           The data folder
   --appendonly no --save \"\"     Keeps everything in memory only
   --appendfsync always          When the log is synced: always, everysec or no
-  --maxmemory 512mb             Refuses writes past this much memory (default: no limit)
+  --maxmemory 512mb             Refuses writes or evicts keys past this size (default: no limit)
   --replicaof HOST PORT         Follows a primary
   --group NAME --etcd URL       Joins a group that fails over and loses no write
   --scripts DIR                 Loads DIR/*.lua at start

@@ -108,7 +108,8 @@ impl UsageClock {
     fn stamp(&self, usage: Usage) -> u32 {
         match usage {
             Usage::IdleSeconds(seconds) => {
-                let seconds = seconds.min(FINE.max_age() as u64 / 1000) as Millis;
+                // Well short of where the clock wraps, since the key will grow older.
+                let seconds = seconds.min(180 * 24 * 3600) as Millis;
                 FINE.ticks(self.now - seconds * 1000)
             }
             Usage::Frequency(frequency) => {

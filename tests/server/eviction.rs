@@ -203,7 +203,7 @@ fn a_far_lower_limit_is_reached_in_steps_while_writes_go_on_and_expired_keys_go_
         "0",
     ]);
     client.run(&format!("CONFIG SET maxmemory {limit}"));
-    client.run(r#"EVAL "for i = 1, 5000 do redis.sha1hex('') end" 0"#);
+    client.run(r#"EVAL "for i = 1, 20000 do redis.sha1hex('') end" 0"#);
     client.run("EXEC");
     wait_for_field(&mut client, "expired_keys", "2000");
     assert_eq!(client.info("evicted_keys"), evicted);
