@@ -93,6 +93,7 @@ impl Deadlines {
                 let found = items.iter_hash(hash).filter(|it| deadline_of(*it) == Some(deadline));
                 found.map(&mut visit).count() > 0
             });
+            self.listed.shrink_to(self.listed.len() * 2);
             return visited;
         }
         items.iter().for_each(T::prefetch);

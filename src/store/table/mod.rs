@@ -47,6 +47,9 @@ pub struct Table<T> {
     deadlines: Vec<Deadlines>,
     /// The segments that may hold an item for [`Self::sample_expiring`].
     with_deadlines: SegmentSet,
+    /// Spends time to stay small as items come and go. It is set once items with deadlines are
+    /// evicted, since the table's growth would take the little room that the others leave them.
+    splits_late: bool,
     /// No item expires before this time.
     earliest_deadline: Millis,
 }
@@ -110,6 +113,7 @@ impl<T> Default for Table<T> {
             len: 0,
             deadlines: Vec::new(),
             with_deadlines: SegmentSet::default(),
+            splits_late: false,
             earliest_deadline: Millis::MAX,
         }
     }
@@ -261,8 +265,12 @@ impl<T> Table<T> {
     fn make_room(&mut self, index: usize, rehash: &impl Fn(&T) -> Prehash) {
         let segment = &mut self.segments[index];
         let len = segment.items.len();
-        if len < SEGMENT_CAPACITY * 3 / 4 || segment.width() == 1 {
-            let items = segment.renew(len + len / 3 + 1);
+        // Removed items leave marks that take room until their segment is rebuilt.
+        let splits_at =
+            if self.splits_late { SEGMENT_CAPACITY - 16 } else { SEGMENT_CAPACITY * 3 / 4 };
+        if len < splits_at || segment.width() == 1 {
+            let most = if len < splits_at { SEGMENT_CAPACITY } else { usize::MAX };
+            let items = segment.renew((len + len / 3 + 1).min(most));
             return segment.absorb(items, rehash);
         }
         let items = segment.renew(SEGMENT_CAPACITY);
@@ -385,6 +393,18 @@ mod tests {
         }
         seen.sort_unstable();
         assert_eq!((cursor, seen), (0, (0..5000).collect()));
+    }
+
+    #[test]
+    fn a_table_that_splits_late_does_not_grow_while_items_come_and_go() {
+        let mut table = Table { splits_late: true, ..Table::default() };
+        (0..850u32).for_each(|item| table.insert(hash(&item), item, rehash));
+        let before = table.memory_usage();
+        for item in 0..5000 {
+            table.insert(hash(&(item + 850)), item + 850, rehash);
+            assert_eq!(table.remove(hash(&item), |x| *x == item, rehash), Some(item));
+        }
+        assert_eq!(table.memory_usage(), before);
     }
 
     #[test]

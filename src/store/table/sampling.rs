@@ -62,6 +62,7 @@ impl<T> Table<T> {
     ) where
         T: Expiring,
     {
+        self.splits_late = true;
         let (enough, mut work) = (sample.len() + ENOUGH_ITEMS, 0);
         for (mut from, end) in [(*next, usize::MAX), (0, *next)] {
             while sample.len() < enough
