@@ -91,7 +91,8 @@ Settings have redis-server's names and syntax, and a flag wins over the file. Th
   --maxmemory 512mb             Refuses writes or evicts keys past this size (default: no limit)
   --replicaof HOST PORT         Follows a primary
   --group NAME --etcd URL       Joins a group that fails over and loses no write
-  --scripts DIR                 Loads DIR/*.lua at start
+  --scripts DIR                 Loads DIR/*.lua at start, and on SCRIPT RELOAD
+  --test-clock yes              Time stands still until CLOCK ADVANCE or CLOCK SET
   --rollback-on-error yes       Undoes every transaction or script that fails
   --loglevel notice             debug, verbose, notice, warning or nothing
 

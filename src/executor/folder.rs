@@ -11,18 +11,8 @@ use super::state::State;
 use super::{membership, waits};
 use crate::durability::{Access, Disk, Folder, NO_FOLDER, Recovered, RecoveryError};
 use crate::group::forget_member;
-use crate::script::LoadError;
 
 impl Executor {
-    /// Loads a script for good, under a name for SCRIPT STATS.
-    pub fn preload_script(&mut self, name: &str, source: &[u8]) -> Result<(), LoadError> {
-        let catalog = &mut self.state.data.catalog;
-        let known = catalog.script_by_source(source).cloned();
-        let script = known.map_or_else(|| self.vm.compile_stored(source), Ok)?;
-        catalog.preload_script(name, &script);
-        Ok(())
-    }
-
     /// Loads what `folder` holds, and writes nothing.
     pub fn load_data(&mut self, folder: &mut Folder) -> Result<Recovered, RecoveryError> {
         let config = self.state.config.clone();

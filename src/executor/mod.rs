@@ -32,6 +32,7 @@ mod oom_score;
 #[cfg(test)]
 mod panic_tests;
 mod permissions;
+mod preload;
 mod process;
 mod replay;
 mod requests;

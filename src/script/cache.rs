@@ -18,7 +18,7 @@ const MAX_EVICTABLE_BYTES: usize = 16 << 20;
 pub enum Retention {
     /// EVAL ran it, and it may be evicted.
     Evictable,
-    /// It was loaded at start.
+    /// It is a recipe, or a file of `--scripts`.
     Preloaded,
     /// SCRIPT LOAD stored it.
     Stored,

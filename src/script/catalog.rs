@@ -11,7 +11,7 @@ use super::{Function, Library, LoadError, Program, Script, Sha};
 #[derive(Default)]
 pub struct Catalog {
     scripts: Cache,
-    /// Loaded at start. They are part of the configuration, so SCRIPT FLUSH brings them back.
+    /// The recipes and the files of `--scripts`. They are configuration, so SCRIPT FLUSH brings them back.
     preloaded: Vec<Arc<Script>>,
     libraries: Libraries,
     journal: Vec<Undo>,
@@ -95,17 +95,25 @@ impl Catalog {
         is_new
     }
 
-    /// Keeps a script until the server stops, under a name for SCRIPT STATS.
-    pub fn preload_script(&mut self, name: &str, script: &Arc<Script>) {
-        script.name.get_or_init(|| name.to_owned());
-        if self
-            .scripts
-            .by_sha(&script.sha)
-            .is_none_or(|(_, retention)| *retention != Retention::Stored)
-        {
-            self.scripts.set(script, Some(Retention::Preloaded));
+    /// Replaces the preloaded scripts. Each comes with a name for SCRIPT STATS. This has no undo.
+    pub fn set_preloaded(&mut self, scripts: Vec<(String, Arc<Script>)>) {
+        for old in std::mem::take(&mut self.preloaded) {
+            if !self.is_stored(&old) {
+                self.scripts.set(&old, None);
+                self.has_garbage = true;
+            }
         }
-        self.preloaded.push(script.clone());
+        for (name, script) in scripts {
+            script.name.get_or_init(|| name);
+            let retention =
+                if self.is_stored(&script) { Retention::Stored } else { Retention::Preloaded };
+            self.scripts.set(&script, Some(retention));
+            self.preloaded.push(script);
+        }
+    }
+
+    fn is_stored(&self, script: &Script) -> bool {
+        self.scripts.by_sha(&script.sha).is_some_and(|(_, kept)| *kept == Retention::Stored)
     }
 
     pub fn flush_scripts(&mut self) {

@@ -31,7 +31,6 @@ use crate::clock::Clock;
 use crate::config::Config;
 use crate::durability::{Disk, RealDisk};
 use crate::executor::{Executor, Shutdown};
-use crate::recipes::{self, RecipeError};
 use crate::store::Millis;
 use crate::tls::Contexts;
 use group::GroupThreads;
@@ -203,13 +202,9 @@ impl Server {
 
 /// An executor with its users and scripts, and no data yet.
 fn prepare_executor(config: Config, clock: Clock) -> Result<Executor, ServerError> {
-    let scripts = recipes::with_folder(config.scripts.as_deref())?;
     let mut executor = Executor::new(config, clock, hub::hand_off_sockets);
     executor.restrict_access().map_err(ServerError::Settings)?;
-    for script in scripts {
-        let loaded = executor.preload_script(&script.name, &script.source);
-        loaded.map_err(|error| RecipeError::Invalid(error.in_file(script.path.display())))?;
-    }
+    executor.preload_scripts()?;
     Ok(executor)
 }
 

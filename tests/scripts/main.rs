@@ -10,6 +10,7 @@ mod generated;
 mod inputs;
 mod library_memory;
 mod recipes;
+mod reloading;
 mod sandbox;
 mod stopping;
 mod tables;

@@ -7,10 +7,12 @@ use crate::clients::Session;
 use crate::commands::{Access::*, Acl, Args, CommandError, CommandResult, Flags, Keys, flags::*};
 use crate::executor::busy::Busy;
 use crate::executor::debugging::{script_debug, script_trace};
+use crate::executor::preload::preload;
 use crate::executor::runnable::Runnable;
 use crate::executor::script_host::{key_count, run_script};
 use crate::executor::shared::Shared;
 use crate::executor::unit::{Handler, Row, Unit};
+use crate::recipes::{self, RecipeError};
 use crate::resp::Reply;
 use crate::script::{self, LoadError, Program, Script, Sha};
 use crate::store::Audience;
@@ -35,7 +37,9 @@ pub const COMMANDS: &[Row] = &[
     Row::new("script|exists", Handler::Server(exists)).arity(-3).flags(&[NO_SCRIPT]).acl(Acl::SCRIPTING)
         .doc("sha1 [sha1 ...]", "Says which scripts are known."),
     Row::new("script|flush", Handler::Server(flush)).arity(-2).flags(&[NO_SCRIPT, MAY_REPLICATE, AUDITED]).acl(Acl::SCRIPTING)
-        .doc("[ASYNC|SYNC]", "Forgets all scripts but those loaded at start."),
+        .doc("[ASYNC|SYNC]", "Forgets all scripts but the recipes and the files of --scripts."),
+    Row::new("script|reload", Handler::Server(reload)).arity(2).flags(&[ADMIN, NO_SCRIPT, NO_MULTI, STALE, AUDITED]).acl(Acl::SCRIPTING)
+        .doc("", "Loads the folder of --scripts again, all files or none, and gives their SHA-1s."),
     Row::new("script|kill", Handler::Unlocked(kill::<false>)).arity(2).flags(&[NO_SCRIPT, ALLOW_BUSY]).acl(Acl::SCRIPTING)
         .doc("", "Stops the script that keeps the server busy, and rolls it back."),
     Row::new("script|stats", Handler::Server(stats)).arity(2).flags(&[NO_SCRIPT, STALE]).acl(Acl::SCRIPTING)
@@ -143,6 +147,24 @@ fn flush(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResul
     record_change(unit, &[b"SCRIPT", b"FLUSH"])?;
     unit.state.data.catalog.flush_scripts();
     reply.ok();
+    Ok(())
+}
+
+/// The folder is this server's configuration, so nothing goes to the log or the replicas.
+fn reload(unit: &mut Unit<'_>, _: Args<'_>, reply: &mut Reply) -> CommandResult {
+    const NO_FOLDER: CommandError =
+        CommandError::Fixed("ERR the server was started without --scripts");
+    let refusal =
+        |error: RecipeError| CommandError::new(format!("ERR nothing was reloaded: {error}"));
+    let (vm, state) = unit.vm()?;
+    let files = recipes::read_folder(state.config.scripts.as_ref().ok_or(NO_FOLDER)?);
+    let files = files.map_err(refusal)?;
+    preload(vm, &mut state.data.catalog, &files).map_err(refusal)?;
+    reply.map(files.len());
+    for file in files {
+        reply.bulk(&file.name);
+        reply.bulk(file.sha());
+    }
     Ok(())
 }
 
