@@ -26,6 +26,7 @@ pub mod script;
 pub mod server;
 pub mod store;
 mod task;
+pub mod test_clock;
 pub mod tls;
 pub mod tools;
 

@@ -38,7 +38,7 @@ pub use tracking::{Tracking, TrackingMode, TrackingOptions};
 pub use traffic::Traffic;
 pub use transaction::{Phase, Transaction};
 pub use turns::{Granted, Turns};
-pub use waits::{Awaited, KeyWait, ReplicaWait, Waiter, Waits};
+pub use waits::{Awaited, Deadline, KeyWait, ReplicaWait, Waiter, Waits};
 
 use std::sync::Arc;
 

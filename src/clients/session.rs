@@ -11,7 +11,7 @@ use super::pubsub::{PubSub, Subscriptions};
 use super::tracking::{Tracking, TrackingOptions};
 use super::transaction::Transaction;
 use super::users::{Login, User};
-use super::waits::{Awaited, Waiter};
+use super::waits::{Awaited, Deadline, Waiter};
 use super::watches::Watches;
 use crate::commit::LogRange;
 use crate::resp::{Protocol, Reply};
@@ -61,7 +61,7 @@ pub struct Session {
 }
 
 struct Wait {
-    deadline: Option<Instant>,
+    deadline: Option<Deadline>,
     is_for_turn: bool,
     is_blocking_command: bool,
     /// Here from the command that asks to wait until its unit has ended.
@@ -200,7 +200,7 @@ impl Session {
 /// Waiting. Every command that waits does it this way.
 impl Session {
     /// Runs no more requests until [`Waits`](super::Waits) has answered the current one.
-    pub fn wait_for(&mut self, awaited: Awaited, deadline: Option<Instant>) {
+    pub fn wait_for(&mut self, awaited: Awaited, deadline: Option<Deadline>) {
         self.wait = Some(Wait {
             deadline,
             is_for_turn: matches!(awaited, Awaited::Turn),
@@ -224,17 +224,21 @@ impl Session {
         self.wait.as_ref().is_some_and(|wait| wait.is_blocking_command)
     }
 
+    /// When the connection must end the wait.
     pub fn wait_deadline(&self) -> Option<Instant> {
-        self.wait.as_ref()?.deadline
+        match self.wait.as_ref()?.deadline? {
+            Deadline::At(instant) => Some(instant),
+            Deadline::OnTestClock(_) => None,
+        }
     }
 
     /// The wait that the last command asked for, once.
     #[inline]
     pub fn take_new_wait(&mut self, command: usize, protocol: Protocol) -> Option<Waiter> {
         let wait = self.wait.as_mut()?;
-        let (awaited, has_deadline) = (*wait.awaited.take()?, wait.deadline.is_some());
+        let (awaited, deadline) = (*wait.awaited.take()?, wait.deadline);
         let (client, wants_reply) = (self.client.clone(), self.wants_replies());
-        Some(Waiter { client, command, has_deadline, protocol, wants_reply, awaited })
+        Some(Waiter { client, command, deadline, protocol, wants_reply, awaited })
     }
 }
 

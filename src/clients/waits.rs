@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeSet, HashMap, VecDeque};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use smallvec::SmallVec;
 
@@ -9,6 +10,7 @@ use super::client::Client;
 use crate::commit::Commit;
 use crate::resp::{PackedRequests, Protocol, Reply};
 use crate::store::{Kind, Observed, ObservedKey, Tx};
+use crate::test_clock::ClockMove;
 
 /// Its keys are numbers that the server chose, so no client can make them collide.
 type Map<K, V> = HashMap<K, V, foldhash::fast::RandomState>;
@@ -26,6 +28,8 @@ pub enum Awaited {
     SnapshotEnd(u64),
     /// The end of the attempt with this number to turn the log on.
     LogTurnedOn(u64),
+    /// This move of the test clock.
+    ClockMove(ClockMove),
     /// Only a failure is answered. Otherwise the connection ends with the server.
     Shutdown,
 }
@@ -58,11 +62,20 @@ pub struct ReplicaWait {
     pub is_synced_here: Option<bool>,
 }
 
+/// When a blocking command times out.
+#[derive(Clone, Copy)]
+pub enum Deadline {
+    /// The connection keeps a timer for it.
+    At(Instant),
+    /// Once the test clock has moved forward by this much in all. That move ends the wait.
+    OnTestClock(Duration),
+}
+
 pub struct Waiter {
     pub client: Arc<Client>,
     /// The id in the table of the command that it waits in, or waits to run.
     pub command: usize,
-    pub has_deadline: bool,
+    pub deadline: Option<Deadline>,
     pub protocol: Protocol,
     /// False under CLIENT REPLY OFF or SKIP.
     pub wants_reply: bool,

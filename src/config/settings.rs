@@ -146,6 +146,7 @@ const HONOURED: &[Setting] = &[
     setting!("script-timeout", script_timeout, COUNT, Always),
     setting!("script-maxmemory", script_maxmemory, Size(MB, i64::MAX), Always),
     setting!("scripts", scripts, AnyPath, AtStart),
+    setting!("test-clock", test_clock, YesNo, AtStart),
 
     setting!("dir", dir, AnyPath, Protected),
     setting!("appendonly", appendonly, YesNo, Always),

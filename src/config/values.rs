@@ -83,6 +83,7 @@ pub struct Config {
     pub script_timeout: u64,
     pub script_maxmemory: usize,
     pub scripts: Option<PathBuf>,
+    pub test_clock: bool,
     /// Empty for no data folder at all.
     pub dir: PathBuf,
     pub appendonly: bool,
@@ -253,6 +254,7 @@ impl Default for Config {
             script_timeout: 30_000,
             script_maxmemory: 512 << 20,
             scripts: None,
+            test_clock: false,
             dir: "tidelock-data".into(),
             appendonly: true,
             save: vec![(3600, 1), (300, 100), (60, 10_000)],

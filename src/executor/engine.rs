@@ -18,6 +18,7 @@ use crate::durability::ClosedGroup;
 use crate::replication::Replication;
 use crate::resp::Reply;
 use crate::script::Vm;
+use crate::store::Millis;
 
 pub struct Executor {
     pub(super) state: State,
@@ -71,6 +72,12 @@ impl Executor {
 
     pub fn data(&self) -> &Dataset {
         &self.state.data
+    }
+
+    /// The time by which keys expire.
+    pub fn data_time(&mut self) -> Millis {
+        self.state.timer.read();
+        self.state.timer.data_time()
     }
 
     pub fn replication(&mut self) -> &mut Replication {

@@ -86,7 +86,7 @@ fn evict_down_to(executor: &mut Executor, excess: usize, time: Nanos) {
     let (mut may_have_expired, mut goes_on) = (true, true);
     while goes_on && executor.state.excess_bytes() > excess && may_evict(&executor.state) {
         let state = &executor.state;
-        let now = (state.timer.latest() / NANOS_PER_MILLI) as i64;
+        let now = state.timer.data_time();
         if may_have_expired && state.data.tx.may_have_expired_keys(now) {
             may_have_expired = expiry::sweep(executor);
         } else {

@@ -3,7 +3,7 @@
 use super::admit::Origin;
 use super::after_unit::after_unit;
 use super::engine::Executor;
-use crate::clock::{NANOS_PER_MILLI, Nanos};
+use crate::clock::Nanos;
 use crate::store::Counters;
 
 const STEP: Nanos = 500_000;
@@ -39,7 +39,7 @@ pub fn make_room(executor: &mut Executor) {
     while rounds_left > 0 {
         let state = &mut executor.state;
         state.measure_memory();
-        let now = (state.timer.latest() / NANOS_PER_MILLI) as i64;
+        let now = state.timer.data_time();
         if !state.is_out_of_memory || !state.data.tx.may_have_expired_keys(now) {
             return;
         }

@@ -32,9 +32,7 @@ impl Executor {
         note_slow_sync(state);
         state.replication.tend(&state.config);
         state.clients.turns.forget_cooled_keys(&mut state.data.tx.observed);
-        if !state.replication.pause.is_on() {
-            state.clients.waits.note_time_passing();
-        }
+        waits::note_time_passing(state);
         after_unit(self);
         let has_garbage =
             self.vm.sweep_garbage(Duration::from_nanos(STEP), self.state.is_out_of_memory);

@@ -10,6 +10,7 @@ mod audit;
 mod busy;
 mod call_timer;
 mod catch_up;
+mod clock_moves;
 mod debugging;
 mod engine;
 mod eviction;

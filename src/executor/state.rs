@@ -4,6 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use tokio::sync::Notify;
+
 use super::call_timer::CallTimer;
 use super::eviction_state::Eviction;
 use super::latency::LatencyMonitor;
@@ -33,6 +35,8 @@ pub struct State {
     pub config: Config,
     pub shared: Arc<Shared>,
     pub timer: Timer,
+    /// Notified by a CLOCK command, which then waits for its move.
+    pub has_clock_moves: Arc<Notify>,
     pub stats: Stats,
     pub slowlog: SlowLog,
     pub oom_score: OomScore,
@@ -82,7 +86,8 @@ impl State {
             durability: Durability::new(shared.watermark.clone(), clock),
             replication: Replication::new(clock),
             config: config.clone(),
-            timer: Timer::new(clock.clone()),
+            timer: Timer::new(clock.clone(), config.test_clock),
+            has_clock_moves: Arc::default(),
             stats,
             slowlog: SlowLog::default(),
             oom_score: OomScore::default(),

@@ -3,9 +3,14 @@
 //! A reading costs as much as a quick command does. So one command's end is the next one's start,
 //! and quick commands are timed by sampling once they are frequent.
 
-use crate::clock::{Clock, Nanos};
+use std::time::Duration;
+
+use crate::clients::Deadline;
+use crate::clock::{Clock, NANOS_PER_MILLI, Nanos};
 use crate::commands::flags::{FAST, QUICK};
 use crate::commands::{Args, Flags};
+use crate::store::Millis;
+use crate::test_clock::TestClock;
 
 /// A command is quick only if its request and its reply are no larger than this.
 pub const QUICK_BYTES: usize = 4096;
@@ -14,6 +19,8 @@ const ONE_IN: u64 = 16;
 
 pub struct Timer {
     clock: Clock,
+    /// If there is one, the data and blocking commands go by it. Nothing is timed by it.
+    pub test_clock: Option<TestClock>,
     latest: Nanos,
     /// Commands have run since the latest reading.
     is_stale: bool,
@@ -21,8 +28,10 @@ pub struct Timer {
 }
 
 impl Timer {
-    pub fn new(clock: Clock) -> Self {
-        Self { latest: clock.now(), clock, is_stale: false, unit_start: 0 }
+    pub fn new(clock: Clock, has_test_clock: bool) -> Self {
+        let latest = clock.now();
+        let test_clock = has_test_clock.then(|| TestClock::starting_at(latest));
+        Self { latest, clock, test_clock, is_stale: false, unit_start: 0 }
     }
 
     #[inline]
@@ -42,11 +51,30 @@ impl Timer {
         self.is_stale = true;
     }
 
-    /// Dates a unit by the latest reading.
+    /// The time by which keys would expire in a unit that started now.
     #[inline]
-    pub fn start_unit(&mut self) -> Nanos {
+    pub fn data_time(&self) -> Millis {
+        (self.test_clock.as_ref().map_or(self.latest, TestClock::now) / NANOS_PER_MILLI) as Millis
+    }
+
+    /// When a blocking command times out. `None` means that this is too far off ever to come.
+    pub fn deadline_in(&self, time: Duration) -> Option<Deadline> {
+        match &self.test_clock {
+            Some(clock) => clock.elapsed().checked_add(time).map(Deadline::OnTestClock),
+            None => self.clock.deadline_in(time).map(Deadline::At),
+        }
+    }
+
+    /// Dates a unit by the latest reading, and gives its [`Self::data_time`].
+    #[inline]
+    pub fn start_unit(&mut self) -> Millis {
         self.unit_start = self.latest;
-        self.latest
+        self.data_time()
+    }
+
+    /// What TIME gives in the current unit.
+    pub fn unit_time(&self) -> Nanos {
+        self.test_clock.as_ref().map_or(self.unit_start, TestClock::now)
     }
 
     #[inline]

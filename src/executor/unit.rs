@@ -11,7 +11,6 @@ use super::state::{State, UnitSavepoint};
 use super::timer::QUICK_BYTES;
 use super::{audit, lookup, observe, tracked_reads};
 use crate::clients::{Awaited, KeyWait, Session};
-use crate::clock::NANOS_PER_MILLI;
 use crate::commands::{Args, Command, CommandError, CommandResult, DataHandler, Flags, Wait};
 use crate::commit::Commit;
 use crate::replication::events;
@@ -89,7 +88,7 @@ impl Unit<'_> {
         } else {
             ExpiryMode::Remove
         };
-        let now = (state.timer.start_unit() / NANOS_PER_MILLI) as i64;
+        let now = state.timer.start_unit();
         state.data.tx.record_effects(self.origin != Origin::Recovery && state.wants_effects());
         state.data.tx.begin_unit(self.session.db, now, expiry);
         state.data.tx.set_no_touch(self.session.no_touch);
@@ -379,9 +378,9 @@ impl Unit<'_> {
             kind: wait.kind,
             retries_on_timer: wait.retries_on_timer,
         });
-        let clock = &self.state.shared.clock;
+        let timer = &self.state.timer;
         let deadline =
-            wait.timeout_ms.and_then(|millis| clock.deadline_in(Duration::from_millis(millis)));
+            wait.timeout_ms.and_then(|millis| timer.deadline_in(Duration::from_millis(millis)));
         self.session.wait_for(awaited, deadline);
     }
 }

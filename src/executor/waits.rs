@@ -35,6 +35,13 @@ pub fn interrupt(state: &mut State, client: u64, error: Option<&CommandError>) -
     true
 }
 
+/// Gives another try to the clients that time alone may have served.
+pub fn note_time_passing(state: &mut State) {
+    if !state.replication.pause.is_on() {
+        state.clients.waits.note_time_passing();
+    }
+}
+
 pub fn has_enough_replicas(state: &State, wait: &ReplicaWait) -> bool {
     state.replication.downstream.count_reached(wait) >= wait.replicas
 }

@@ -55,6 +55,14 @@ pub async fn tend_turns(hub: Arc<Hub>) {
     }
 }
 
+pub async fn move_test_clock(hub: Arc<Hub>) {
+    let has_moves = hub.with_executor(|executor| executor.has_clock_moves()).await;
+    loop {
+        has_moves.notified().await;
+        hub.with_executor(Executor::move_clock_for_clients).await;
+    }
+}
+
 /// Ends pauses, and carries out FAILOVER and whatever a group decides.
 pub async fn tend_role(hub: Arc<Hub>) {
     let attention = hub.with_executor(|executor| executor.replication().attention.clone()).await;

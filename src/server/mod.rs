@@ -21,6 +21,7 @@ mod transport;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::JoinSet;
@@ -32,6 +33,7 @@ use crate::config::Config;
 use crate::durability::{Disk, RealDisk};
 use crate::executor::{Executor, Shutdown};
 use crate::store::Millis;
+use crate::test_clock::{ClockError, ClockMove};
 use crate::tls::Contexts;
 use group::GroupThreads;
 use hub::Hub;
@@ -76,7 +78,8 @@ impl Server {
         Self::start_with_clock(config, Clock::system())
     }
 
-    /// Starts with a clock that the caller can move.
+    /// Starts with another clock for all of the server, its own timers too. To test an application,
+    /// use `test_clock` and [`Self::advance_clock`] instead.
     pub fn start_with_clock(mut config: Config, clock: Clock) -> Result<Self, ServerError> {
         if !config.dir.as_os_str().is_empty() {
             config.dir = std::path::absolute(&config.dir)
@@ -129,6 +132,10 @@ impl Server {
         );
         tasks.spawn_on(links::follow_primaries(hub.clone()), threads);
         tasks.spawn_on(maintenance::tend_role(hub.clone()), threads);
+        if hub.shared.config.read().test_clock {
+            tracing::info!("The test clock is on, so nothing expires until CLOCK moves it");
+            tasks.spawn_on(maintenance::move_test_clock(hub.clone()), threads);
+        }
         if let Some(sampler) = sampler {
             tasks.spawn_on(sampler.run(hub.clone()), threads);
         }
@@ -147,11 +154,35 @@ impl Server {
         self.address
     }
 
+    /// Does what `CLOCK ADVANCE` does. Call it outside any async task.
+    ///
+    /// ```
+    /// use tidelock::{Config, Server};
+    ///
+    /// let server = Server::start(Config { test_clock: true, ..Config::in_memory() })?;
+    /// server.advance_clock(std::time::Duration::from_secs(60))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn advance_clock(&self, time: Duration) -> Result<(), ClockError> {
+        self.move_clock(ClockMove::Advance(time))
+    }
+
+    /// Does what `CLOCK SET` does. Call it outside any async task.
+    pub fn set_clock(&self, time: SystemTime) -> Result<(), ClockError> {
+        let since_epoch = time.duration_since(UNIX_EPOCH).map_err(|_| ClockError::OutOfRange)?;
+        self.move_clock(ClockMove::Set(since_epoch))
+    }
+
+    fn move_clock(&self, change: ClockMove) -> Result<(), ClockError> {
+        let runtime = self.runtime.as_ref().expect("only stopping takes it");
+        runtime.block_on(self.hub.with_executor(|executor| executor.move_clock(change)))
+    }
+
     /// The earliest expiry time of any key that has not expired. It looks at every key, and must be
     /// called outside any async task.
     pub fn next_expiry(&self) -> Option<Millis> {
         let earliest = self.hub.with_executor(|executor| {
-            let (now, dbs) = (executor.shared().clock.now_millis(), executor.data().tx.dbs());
+            let (now, dbs) = (executor.data_time(), executor.data().tx.dbs());
             dbs.iter().flat_map(|db| db.iter().filter_map(|entry| entry.next_expiry(now))).min()
         });
         self.runtime.as_ref()?.block_on(earliest)

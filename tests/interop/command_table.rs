@@ -10,13 +10,18 @@ use crate::peer::PeerServer;
 use crate::support::generator::Generator;
 use crate::support::{Client, TestServer, show};
 
-const ONLY_HERE: [&str; 8] = [
+const ONLY_HERE: [&str; 13] = [
+    "clock",
+    "clock|advance",
+    "clock|help",
+    "clock|set",
     "conflicts",
     "script|errors",
     "group",
     "group|force",
     "group|join",
     "group|help",
+    "script|reload",
     "script|stats",
     "script|trace",
 ];

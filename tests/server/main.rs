@@ -21,6 +21,7 @@ mod notifications;
 mod operator;
 mod redis_settings;
 mod refused_units;
+mod test_clock;
 mod tls;
 mod tracking;
 mod transactions;

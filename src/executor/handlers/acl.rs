@@ -192,7 +192,7 @@ fn genpass(args: Args<'_>, reply: &mut Reply) -> CommandResult {
 }
 
 fn log(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    let (rules, now) = (unit.session.login.user().rules(), unit.state.data.tx.now());
+    let (rules, now) = (unit.session.login.user().rules(), unit.session.client.now());
     let mut log = users(unit).log.lock();
     let count = match optional_arg(args)? {
         None => 10,

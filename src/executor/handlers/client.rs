@@ -150,7 +150,7 @@ impl Type {
 fn info(unit: &mut Unit<'_>, _: Args<'_>, reply: &mut Reply) -> CommandResult {
     describe(
         std::slice::from_ref(&unit.session.client),
-        unit.state.data.tx.now(),
+        unit.session.client.now(),
         unit.session,
         reply,
     );
@@ -177,7 +177,7 @@ fn list(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResult
         _ => return Err(CommandError::SYNTAX),
     }
     drop(connected);
-    describe(&clients, unit.state.data.tx.now(), unit.session, reply);
+    describe(&clients, unit.session.client.now(), unit.session, reply);
     Ok(())
 }
 
@@ -252,7 +252,7 @@ fn kill(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResult
     } else {
         Filter::parse(args, &unit.state.shared.clients.users)?
     };
-    let (asker, now, mut killed) = (unit.session.client.id, unit.state.data.tx.now(), 0);
+    let (asker, now, mut killed) = (unit.session.client.id, unit.session.client.now(), 0);
     let mut clients = unit.state.shared.clients.by_id();
     for (_, client) in clients.extract_if(.., |_, client| filter.matches(client, asker, now)) {
         killed += 1;

@@ -50,7 +50,7 @@ fn select(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 }
 
 fn time(unit: &mut Unit<'_>, _: Args<'_>, reply: &mut Reply) -> CommandResult {
-    let micros = (unit.state.timer.unit_start() / 1000) as i64;
+    let micros = (unit.state.timer.unit_time() / 1000) as i64;
     reply.array(2);
     reply.bulk_int(micros / 1_000_000);
     reply.bulk_int(micros % 1_000_000);

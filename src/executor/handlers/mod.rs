@@ -2,6 +2,7 @@
 
 mod acl;
 mod client;
+mod clock;
 mod command;
 mod command_docs;
 pub mod config;
@@ -41,6 +42,7 @@ pub const FAMILIES: &[(&str, &[Row])] = &[
     ("generic", payloads::COMMANDS),
     ("pubsub", pubsub::COMMANDS),
     ("server", acl::COMMANDS),
+    ("server", clock::COMMANDS),
     ("server", command::COMMANDS),
     ("server", config::COMMANDS),
     ("server", debug::COMMANDS),

@@ -270,7 +270,7 @@ fn wait_for_replicas(
     if unit.origin != Origin::Client || waits::has_enough_replicas(state, &wait) {
         return waits::write_replica_count(state, &wait, reply);
     }
-    let deadline = timeout.and_then(|timeout| state.shared.clock.deadline_in(timeout));
+    let deadline = timeout.and_then(|timeout| state.timer.deadline_in(timeout));
     unit.session.wait_for(Awaited::Replicas(wait), deadline);
     state.replication.ask_for_acknowledgements(&state.config);
 }

@@ -19,7 +19,10 @@ pub fn clients(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     let blocked = state.clients.waits.all().filter(|waiter| waiter.awaited.is_blocking_command());
     let blocked = Vec::from_iter(blocked);
     info.field("blocked_clients", blocked.len());
-    info.field("clients_in_timeout_table", blocked.iter().filter(|it| it.has_deadline).count());
+    info.field(
+        "clients_in_timeout_table",
+        blocked.iter().filter(|it| it.deadline.is_some()).count(),
+    );
     info.field("tracking_clients", state.clients.tracking.client_count());
     info.field("pubsub_clients", subscribed);
     info.field("watching_clients", watching);

@@ -28,7 +28,7 @@ pub fn server(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
         let now = state.shared.clock.now_millis() / 1000;
         info.field("tls_cert_expires_in_seconds", end as i64 - now);
     }
-    info.field("server_time_usec", state.timer.unit_start() / 1000);
+    info.field("server_time_usec", state.timer.unit_time() / 1000);
     info.field("uptime_in_seconds", uptime);
     info.field("uptime_in_days", uptime / 86400);
     info.field("hz", 1000 / SAMPLE_PERIOD.as_millis());
