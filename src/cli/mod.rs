@@ -12,6 +12,7 @@ mod recipes;
 mod restore;
 mod serve;
 mod service;
+mod test_server;
 mod times;
 mod tls_flags;
 mod trace;
@@ -75,6 +76,7 @@ fn help() -> String {
 Usage:
   tidelock [FILE.conf] [--name value]...    Runs the server
   tidelock [FILE.conf] ... --check-config   Only checks that it would start
+  tidelock ... --test-server                Runs in memory on a free port, until its input closes
   tidelock SUBCOMMAND [--help]
   tidelock --help | --version
 

@@ -36,6 +36,10 @@ struct Fault {
 }
 
 impl Loader {
+    pub fn with_defaults(config: Config) -> Self {
+        Self { config, ..Self::default() }
+    }
+
     /// Reads the main file, which is the one that CONFIG REWRITE updates.
     pub fn read_file(&mut self, path: &Path) -> Result<(), ConfigError> {
         self.config.file = path::absolute(path).ok();

@@ -8,6 +8,7 @@ use super::format::{Format, OneOf, Parsed};
 pub struct LogLevel(pub LevelFilter);
 
 impl LogLevel {
+    pub const WARNING: Self = Self(LevelFilter::WARN);
     pub const NOTICE: Self = Self(LevelFilter::INFO);
 }
 
@@ -15,7 +16,7 @@ pub const LOG_LEVELS: OneOf<LogLevel> = OneOf(&[
     ("debug", LogLevel(LevelFilter::TRACE)),
     ("verbose", LogLevel(LevelFilter::DEBUG)),
     ("notice", LogLevel::NOTICE),
-    ("warning", LogLevel(LevelFilter::WARN)),
+    ("warning", LogLevel::WARNING),
     ("nothing", LogLevel(LevelFilter::OFF)),
 ]);
 

@@ -196,6 +196,14 @@ impl Server {
 
     /// Starts a server and serves until SHUTDOWN, SIGINT or SIGTERM.
     pub fn run(config: Config, when_ready: impl FnOnce()) -> Result<(), ServerError> {
+        Self::run_with(config, |_| when_ready())
+    }
+
+    /// As [`Self::run`], for a caller that needs the server's address.
+    pub(crate) fn run_with(
+        config: Config,
+        when_ready: impl FnOnce(&Self),
+    ) -> Result<(), ServerError> {
         // One snapshot does the work of both of Redis's child processes.
         let (saving, rewriting) = (&config.bgsave_cpulist.cpus, &config.aof_rewrite_cpulist.cpus);
         let snapshots = [&saving[..], rewriting].concat();
@@ -206,7 +214,7 @@ impl Server {
         ]);
         let mut signals = Signals::listen().map_err(ServerError::Threads)?;
         let server = Self::start(config)?;
-        when_ready();
+        when_ready(&server);
         signals.wait_for_shutdown(&server.hub.shared);
         tracing::info!("Shutting down");
         server.stop()

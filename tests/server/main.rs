@@ -22,6 +22,7 @@ mod operator;
 mod redis_settings;
 mod refused_units;
 mod test_clock;
+mod test_server;
 mod tls;
 mod tracking;
 mod transactions;
