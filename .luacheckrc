@@ -3,6 +3,11 @@ max_line_length = 100
 read_globals = { 'redis', 'KEYS', 'ARGV', 'cjson', 'cmsgpack' }
 
 files['lua/scenarios'] = { read_globals = { 'key', 'count', 'highest', 'sum' } }
+-- Declarations for the language server, whose functions have no bodies.
+files['lua/annotations'] = {
+  globals = { 'redis', 'server', 'KEYS', 'ARGV', 'cjson', 'cmsgpack', 'struct', 'bit' },
+  unused_args = false,
+}
 files['lua/examples'] = files['lua/scenarios']
 files['src/tools/scenario/transfer.lua'] = { ignore = { '211/transfer' } }
 files['src/tools/scenario/prelude.lua'] = {
