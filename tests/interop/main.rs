@@ -23,6 +23,7 @@ mod listeners;
 mod monitoring;
 mod numbers;
 mod orders;
+mod packages;
 mod peer;
 mod portable_effects;
 mod process;

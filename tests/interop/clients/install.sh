@@ -1,13 +1,13 @@
 #!/usr/bin/env bash
 # Installs the client libraries and the linters under target/clients, and prints the lines that
 # set up a shell to use them: eval "$(tests/interop/clients/install.sh)".
-# It needs Node.js 20, Python 3.11 and Debian's apt, and changes nothing outside target/.
+# It needs Node.js 20, Python 3.11, micromamba and Debian's apt, and changes nothing outside target/.
 set -euo pipefail
 
 here="$(cd "$(dirname "$0")" && pwd)"
 root="$(cd "$here/../../.." && pwd)/target/clients"
 
-for program in node npm python3 apt-get; do
+for program in node npm python3 micromamba apt-get; do
   if ! command -v "$program" > /dev/null; then
     echo "The client tests need $program on PATH." >&2
     exit 1
@@ -21,18 +21,25 @@ once() {
   [[ -f "$folder/.stamp" && "$(< "$folder/.stamp")" == "$stamp" ]] && return
   rm -rf "$folder"
   mkdir -p "$folder"
-  (cd "$folder" && "install_$1") >&2
+  (cd "$folder" && "install_$1" "$1") >&2
   echo "$stamp" > "$folder/.stamp"
 }
 
 install_node() {
-  cp "$here"/node/package{,-lock}.json .
+  cp "$here/$1"/package{,-lock}.json .
   npm ci --ignore-scripts --loglevel error
 }
 
 install_python() {
   python3 -m venv .
-  bin/pip install --quiet --disable-pip-version-check --requirement "$here/python/requirements.txt"
+  bin/pip install --quiet --disable-pip-version-check --requirement "$here/$1/requirements.txt"
+}
+
+# What builds, tests and type-checks the wheel, the npm package and the Lua annotations.
+install_packages() {
+  install_node packages
+  install_python packages
+  micromamba create --yes --quiet --prefix "$PWD/lua" --channel conda-forge lua-language-server=3.17.1
 }
 
 # Sets `apt` to a command with package lists of its own, in the current folder.
@@ -79,6 +86,7 @@ install_debian() {
 
 once node "$here"/node/package{,-lock}.json
 once python "$here/python/requirements.txt"
+once packages "$here"/packages/{package{,-lock}.json,requirements.txt}
 once debian "$here"/{debian.txt,ruby/unpacked.sh}
 once prometheus "$here/prometheus.txt"
 
