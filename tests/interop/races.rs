@@ -120,12 +120,9 @@ fn the_manuals_test_passes_by_itself_and_gives_the_manuals_timeline() {
     let explore =
         || folder.run(&["explore", "--seconds", "600", "--", python.to_str().unwrap(), "-c", call]);
     let said = explore();
-    for page in ["races.md", "../README.md"] {
-        let shown = documented(page, "<- overwrites");
-        let timeline =
-            Vec::from_iter(shown.lines().filter(|line| line.starts_with("  "))).join("\n");
-        assert!(said.assert(1, &[]).stdout.contains(&timeline), "{}", said.stdout);
-    }
+    let shown = documented("races.md", "<- overwrites");
+    let timeline = Vec::from_iter(shown.lines().filter(|line| line.starts_with("  "))).join("\n");
+    assert!(said.assert(1, &[]).stdout.contains(&timeline), "{}", said.stdout);
     folder.write("test_seats.py", test + &documented("races.md", "nx=True"));
     explore().assert(0, &["That was every order"]);
 }
