@@ -231,6 +231,21 @@ fn the_log_says_who_did_what_and_no_password_is_shown() {
 }
 
 #[test]
+fn monitor_and_the_slow_log_show_no_password_in_a_command_that_is_only_asked_about() {
+    let server = TestServer::start(&["--slowlog-log-slower-than 0"]);
+    let (mut client, mut monitor) = (server.connect(), server.connect());
+    monitor.run("MONITOR").assert_ok();
+    for question in ["COMMAND GETKEYS", "COMMAND GETKEYSANDFLAGS", "ACL DRYRUN default"] {
+        client.run(&format!("{question} AUTH hunter2"));
+    }
+    client.run("GET last");
+    let line = monitor.read().text();
+    assert!(line.ends_with(r#""GET" "last""#), "{line}");
+    let log = show(&client.run("SLOWLOG GET -1"));
+    assert!(log.contains("last") && !log.contains("hunter2"), "{log}");
+}
+
+#[test]
 fn the_hash_that_config_get_gives_stands_for_the_password() {
     let server = TestServer::start(&["--requirepass", "hunter2"]);
     let mut client = server.connect();

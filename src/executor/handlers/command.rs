@@ -20,9 +20,9 @@ pub const COMMANDS: &[Row] = &[
         .doc("[name...]", "Gives the summary and arguments of these commands, or all."),
     Row::new("command|list", Handler::Server(list)).arity(-2).flags(&[LOADING, STALE]).acl(Acl::CONNECTION)
         .doc("[FILTERBY (MODULE name|ACLCAT category|PATTERN pattern)]", "Lists the names of commands."),
-    Row::new("command|getkeys", Handler::Server(getkeys::<false>)).arity(-3).flags(&[LOADING, STALE]).acl(Acl::CONNECTION)
+    Row::new("command|getkeys", Handler::Server(getkeys::<false>)).arity(-3).flags(&[LOADING, STALE, HOLDS_PASSWORD]).acl(Acl::CONNECTION)
         .doc("command [arg...]", "Picks the keys out of a command."),
-    Row::new("command|getkeysandflags", Handler::Server(getkeys::<true>)).arity(-3).flags(&[LOADING, STALE]).acl(Acl::CONNECTION)
+    Row::new("command|getkeysandflags", Handler::Server(getkeys::<true>)).arity(-3).flags(&[LOADING, STALE, HOLDS_PASSWORD]).acl(Acl::CONNECTION)
         .doc("command [arg...]", "Picks the keys out of a command, and says what it does to each."),
 ];
 
