@@ -98,7 +98,7 @@ impl Loader {
         match result {
             Ok(()) => self.faults.retain(|fault| setting.is_none() || fault.setting != setting),
             Err(reason) => {
-                let name = name[..name.len().min(64)].escape_ascii();
+                let name = shown_name(name);
                 self.faults.push(Fault { text: format!("{}{name}: {reason}", place()), setting });
                 self.has_given_up |= self.faults.len() == MAX_FAULTS;
             }
@@ -168,6 +168,16 @@ impl Loader {
             self.depth -= 1;
         }
         Ok(())
+    }
+}
+
+/// It ends at the first byte that no name has, since a password may follow: `requirepass=secret`.
+fn shown_name(name: &[u8]) -> String {
+    let name = &name[..name.len().min(64)];
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_.".contains(byte);
+    match name.iter().position(|byte| !is_plain(byte)) {
+        Some(at) if at + 1 < name.len() => format!("{}...", name[..=at].escape_ascii()),
+        _ => name.escape_ascii().to_string(),
     }
 }
 

@@ -67,7 +67,7 @@ const HONOURED: &[Setting] = &[
     setting!("timeout", timeout, COUNT, Always),
     setting!("io-threads", io_threads, Int(1, 128), AtStart),
     setting!("databases", databases, Int(1, 65536), AtStart),
-    setting!("maxclients", maxclients, POSITIVE, Always),
+    setting!("maxclients", maxclients, Int(1, u32::MAX as i64), Always),
     setting!("maxmemory", maxmemory, ANY_SIZE, Always),
     setting!("maxmemory-policy", maxmemory_policy, OneOf(EvictionPolicy::NAMES), Always),
     setting!("maxmemory-samples", maxmemory_samples, Int(1, 64), Always),
