@@ -14,8 +14,8 @@ use serde_json::{Value, json};
 use super::common::exit_code;
 use super::times;
 use crate::clock::Clock;
-use crate::commands::Args;
-use crate::durability::history::{CommitStamp, Timeline};
+use crate::commands::{Access, Args};
+use crate::durability::history::{AsOf, CommitStamp, Timeline};
 use crate::executor::table::table;
 use crate::resp::number::parse_int;
 use crate::resp::{Parsed, RequestLimits, RequestParser, words};
@@ -115,7 +115,11 @@ impl Effect<'_> {
         let args = Args(&self.args);
         self.args[1..].contains(&key)
             && table().find(args).is_none_or(|command| {
-                command.spec.keys.positions(args).iter().any(|&index| self.args[index] == key)
+                let keys = Vec::from_iter(command.spec.keys_with_access(args));
+                // A key that is read is a source only beside another that is written.
+                let has_target = keys.iter().any(|(_, access)| !matches!(access, Access::Read));
+                let is_source = |access| has_target && matches!(access, Access::Read);
+                keys.iter().any(|&(at, access)| self.args[at] == key && !is_source(access))
             })
     }
 }
@@ -188,7 +192,13 @@ pub fn describe_reach(timeline: &Timeline) -> String {
 }
 
 /// Names the last unit in a restored folder or a backup.
-pub fn describe_unit(unit: CommitStamp) -> String {
-    let time = times::show(unit.time_ms, &TimeZone::system());
-    format!("unit {}{}", unit.number, time.map(|time| format!(" ({time})")).unwrap_or_default())
+pub fn describe_unit(as_of: AsOf) -> String {
+    let (unit, lead) = match as_of {
+        AsOf::Unit(unit) => (unit, ""),
+        AsOf::Snapshot(unit) => (unit, "the last in the snapshot of "),
+    };
+    match times::show(unit.time_ms, &TimeZone::system()) {
+        Some(time) => format!("unit {} ({lead}{time})", unit.number),
+        None => format!("unit {}", unit.number),
+    }
 }

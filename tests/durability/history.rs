@@ -171,6 +171,38 @@ fn history_says_what_happened_to_a_key() {
 }
 
 #[test]
+fn a_key_s_history_leaves_out_the_units_that_only_read_it() {
+    let server = TestServer::start_durable(&[]);
+    let (mut client, dir) = (server.connect(), server.dir());
+    run_all(&mut client, &["SADD a 1", "SUNIONSTORE b a", "COPY a c", "SUNIONSTORE a a b"]);
+    run_all(&mut client, &["RENAME a d", "PFADD a 1", "PFMERGE e a"]);
+    let numbers =
+        |key| Value::from_iter(units(&dir, &["--key", key]).iter().map(|it| it["number"].clone()));
+    assert_eq!(numbers("a"), json!([1, 4, 5, 6]));
+    assert_eq!(["b", "c", "d", "e"].map(numbers), [[2], [3], [5], [7]].map(|it| json!(it)));
+}
+
+#[test]
+fn a_snapshot_s_time_is_not_given_as_that_of_its_last_unit() {
+    let server = TestServer::start_durable(&[]);
+    let (mut client, dir) = (server.connect(), server.dir());
+    let report = |name, args: &[&str]| {
+        let new = TempDir::new().unwrap();
+        tool(name, &dir, &[args, &["--into", new.path().to_str().unwrap()]].concat()).unwrap()
+    };
+    let assert_reports = |number: u64, ending: &str| {
+        let next = (number + 1).to_string();
+        for said in [report("restore", &["--before", &next]), report("backup", &[])] {
+            assert!(said.contains(&format!("as of unit {number} ({ending}")), "{said}");
+        }
+    };
+    run_all(&mut client, &["SET a 1", "SAVE"]);
+    assert_reports(1, "the last in the snapshot of 2");
+    run_all(&mut client, &["SET a 2"]);
+    assert_reports(2, units(&dir, &[])[1]["time"].as_str().unwrap());
+}
+
+#[test]
 fn what_a_full_sync_replaces_can_be_restored() {
     let (primary, replica) = (TestServer::start(&[]), TestServer::start_durable(&[]));
     let mut client = replica.connect();

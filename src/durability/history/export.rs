@@ -21,6 +21,20 @@ use crate::durability::{Access, Disk, RealDisk};
 
 const COPY_BYTES: usize = 1 << 20;
 
+/// The last commit in a new folder.
+#[derive(Clone, Copy)]
+pub enum AsOf {
+    Unit(CommitStamp),
+    /// No unit follows the snapshot, which knows its own time and not that of its last unit.
+    Snapshot(CommitStamp),
+}
+
+impl AsOf {
+    fn new(snapshot: CommitStamp, last: CommitStamp) -> Self {
+        if last == snapshot { Self::Snapshot(last) } else { Self::Unit(last) }
+    }
+}
+
 /// A folder that was empty or missing. Unless it is [kept](Self::keep), it goes back to that.
 pub struct NewFolder {
     path: PathBuf,
@@ -77,13 +91,13 @@ impl Drop for NewFolder {
 }
 
 impl Timeline {
-    /// Writes a snapshot of this name, and a log that leads from it to `point`. Gives the last commit.
+    /// Writes a snapshot of this name, and a log that leads from it to `point`.
     pub fn restore(
         &self,
         point: RestorePoint,
         into: &NewFolder,
         snapshot_name: &str,
-    ) -> io::Result<CommitStamp> {
+    ) -> io::Result<AsOf> {
         let run = self.run_with(point).and_then(|run| Some((run, run.base?)));
         let (run, base) = run.ok_or_else(|| io::Error::other("that point is out of reach"))?;
         let snapshot = self.segments[base].snapshot()?;
@@ -115,7 +129,7 @@ impl Timeline {
                 scanned?;
             }
         }
-        log.finish()
+        Ok(AsOf::new(run.start, log.finish()?))
     }
 }
 
@@ -179,15 +193,11 @@ fn write_log_start(file: &File, id: LogId, format: Format, end: LogPoint) -> io:
     file.write_all_at(&start, 0).and_then(|()| file.sync_data())
 }
 
-/// Copies all that the data folder `dir` holds at `now_ms`, and gives the last commit.
-pub fn back_up(
-    dir: &Path,
-    into: &NewFolder,
-    with_history: bool,
-    now_ms: i64,
-) -> io::Result<CommitStamp> {
+/// Copies all that the data folder `dir` holds at `now_ms`.
+pub fn back_up(dir: &Path, into: &NewFolder, with_history: bool, now_ms: i64) -> io::Result<AsOf> {
     let live = Segment::open_live(dir)?;
-    let (mut manifest, mut last) = (live.manifest.clone(), snapshot_stamp(&live)?);
+    let start = snapshot_stamp(&live)?;
+    let (mut manifest, mut last) = (live.manifest.clone(), start);
     let mut logs = Vec::new();
     for number in manifest.current.logs.clone() {
         let scanned = scan_log(&live, number, last, &mut |_, _| Ok(()))?;
@@ -221,7 +231,7 @@ pub fn back_up(
             copy_segment(&segment.path, &history)?;
         }
     }
-    sync_folder(&history).map(|()| last)
+    sync_folder(&history).map(|()| AsOf::new(start, last))
 }
 
 /// What the server prunes meanwhile is left out.

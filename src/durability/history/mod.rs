@@ -19,7 +19,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-pub use export::{NewFolder, back_up};
+pub use export::{AsOf, NewFolder, back_up};
 pub use stream::{FollowedStream, LogEnd, StoredStream};
 pub use timeline::{Reach, RestorePoint, Timeline};
 
