@@ -153,13 +153,13 @@ impl Unit<'_> {
         Ok(())
     }
 
-    /// The log has refused the unit. A blocked command, or one that only removed expired keys, still
-    /// has a valid reply once its changes are undone.
+    /// The log has refused the unit. A blocked command, or one that only read, still has a valid
+    /// reply once its changes are undone.
     #[cold]
     fn commit_without_changes(&mut self, refusal: CommandError) -> CommandResult {
         let data = &mut self.state.data;
-        let only_expired = data.tx.has_only_removed_expired_keys() && !data.has_script_changes();
-        if !only_expired && !self.session.is_waiting() {
+        let has_only_read = data.tx.has_only_by_products() && !data.has_script_changes();
+        if !has_only_read && !self.session.is_waiting() {
             return Err(refusal);
         }
         data.roll_back_to(Default::default());

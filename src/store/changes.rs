@@ -64,7 +64,8 @@ impl<'a> Changes<'a> {
                         change(&bytes[*to_key], false).map(|to| KeyChange { db: *to_db, ..to });
                     [change(&bytes[*key], false), to]
                 }
-                Undo::Flushed(_) | Undo::Swapped { .. } | Undo::FieldsExpired { .. } => [None; 2],
+                Undo::Flushed(_) | Undo::Swapped { .. } => [None; 2],
+                Undo::FieldsExpired { .. } | Undo::Cached { .. } => [None; 2],
             };
             changes.into_iter().flatten()
         })

@@ -71,6 +71,10 @@ pub(super) enum Undo {
         fields: usize,
         steps: usize,
     },
+    /// Only a mark: the `steps` before this one stored what a read had worked out.
+    Cached {
+        steps: usize,
+    },
     Flushed(Box<Db>),
     Swapped {
         with: usize,
@@ -216,12 +220,23 @@ impl Tx {
         &self.journal.touches
     }
 
-    pub fn has_only_removed_expired_keys(&self) -> bool {
-        let for_fields = self.journal.undo.iter().map(|(_, undo)| match undo {
-            Undo::FieldsExpired { steps, .. } => *steps as u64 + 1,
+    /// Runs `change`, which only stores what a read has worked out, so the read can do without it.
+    pub fn cache<R>(&mut self, change: impl FnOnce(&mut Self) -> R) -> R {
+        let before = self.journal.undo.len();
+        let result = change(self);
+        let steps = self.journal.undo.len() - before;
+        self.journal.push_undo(self.selected, || Undo::Cached { steps });
+        result
+    }
+
+    /// Whether the unit's changes are all by-products of reads: it has removed what had expired, or
+    /// [cached](Self::cache) a result.
+    pub fn has_only_by_products(&self) -> bool {
+        let marked = self.journal.undo.iter().map(|(_, undo)| match undo {
+            Undo::FieldsExpired { steps, .. } | Undo::Cached { steps } => *steps as u64 + 1,
             _ => 0,
         });
-        let steps = self.journal.expired + for_fields.sum::<u64>();
+        let steps = self.journal.expired + marked.sum::<u64>();
         steps > 0 && steps == self.journal.undo.len() as u64
     }
 
@@ -332,7 +347,7 @@ impl Tx {
                     self.dbs[db].note_field_expiry(find(key));
                 }
             }
-            Undo::FieldsExpired { .. } => {}
+            Undo::FieldsExpired { .. } | Undo::Cached { .. } => {}
             Undo::Moved { key, to_db, to_key } => {
                 let mut entry = self.dbs[to_db].remove(find(to_key)).expect(THERE);
                 entry.rename(&undo_buffer[key]);

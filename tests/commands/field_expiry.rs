@@ -145,9 +145,9 @@ fn a_read_that_removes_fields_can_do_without_that_if_the_log_is_full() {
         tx.set_clock(10);
         assert!(tx.hash(b"h").unwrap().get(b"0").is_none());
         tx.remove_lazily_expired();
-        assert!(tx.has_only_removed_expired_keys());
+        assert!(tx.has_only_by_products());
         set(&mut tx, "h", "new", None);
-        assert!(!tx.has_only_removed_expired_keys());
+        assert!(!tx.has_only_by_products());
     }
 }
 

@@ -245,6 +245,22 @@ fn a_full_disk_refuses_writes_serves_what_is_durable_and_recovers() {
 }
 
 #[test]
+fn pfcount_answers_when_the_log_has_no_room_for_the_count() {
+    for sparse_bytes in ["3000", "0"] {
+        let server = TestServer::start_durable(&["--hll-sparse-max-bytes", sparse_bytes]);
+        let mut client = server.connect();
+        // The log has room for one effect with this name, and not for two.
+        let key = "k".repeat(60_000);
+        limit_file_size(&server, Some(100_000));
+        client.call(&["PFADD", &key, "a", "b", "c"]).assert_is("1");
+        let stored = show(&client.call(&["GET", &key]));
+        client.call(&["PFCOUNT", &key]).assert_is("3");
+        assert_eq!(client.info("aof_last_write_status"), "err");
+        assert_eq!(show(&client.call(&["GET", &key])), stored);
+    }
+}
+
+#[test]
 fn without_a_log_a_failed_snapshot_stops_writes_and_shutdown() {
     let mut server = TestServer::start_durable(&["--appendonly", "no"]);
     let mut client = server.connect();

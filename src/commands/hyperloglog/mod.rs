@@ -145,10 +145,12 @@ fn count_and_cache(tx: &mut Tx, key: &[u8]) -> CommandResult<i64> {
     let describe = |effects: &mut Effects| effects.command(&[b"PFCOUNT", key]);
     if sketch.dense_registers().is_some() {
         let bytes = count.to_le_bytes();
-        tx.change_as(&[], describe, |tx| tx.patch_string(key, sketch::COUNT.start, &bytes))?;
+        let patch = |tx: &mut Tx| tx.patch_string(key, sketch::COUNT.start, &bytes);
+        tx.cache(|tx| tx.change_as(&[], describe, patch))?;
     } else {
         // A short string stays within its entry only if it is written whole.
-        store(tx, &[key], &sketch.into_counted(count), describe);
+        let counted = sketch.into_counted(count);
+        tx.cache(|tx| store(tx, &[key], &counted, describe));
     }
     Ok(count)
 }

@@ -190,7 +190,7 @@ impl LargeValues {
                 return None;
             }
             Undo::Created { .. } | Undo::Overwritten { .. } | Undo::Expiry { .. } => {}
-            Undo::FieldsExpired { .. } => {}
+            Undo::FieldsExpired { .. } | Undo::Cached { .. } => {}
         }
         Some(undo)
     }
