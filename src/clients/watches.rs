@@ -32,9 +32,10 @@ impl Watches {
         // A key that has already expired goes now, or its removal would look like a change.
         let earlier_changes = tx.changed_keys().len();
         tx.remove_lazily_expired();
-        let raised_at_commit = (tx.changed_keys().len() - earlier_changes) as u64;
+        // The log may yet refuse the removal, and a later write must not pass for it.
+        tx.trip_watchers(earlier_changes);
         let key = tx.observed.acquire(tx.selected(), name);
-        let version = tx.observed.version(key) + raised_at_commit;
+        let version = tx.observed.version(key);
         self.insert(WatchedKey { key, version, expiry }, &mut tx.observed);
     }
 
@@ -87,6 +88,32 @@ impl Watches {
         if !self.dropped.is_empty() {
             self.dropped.drain(..).for_each(|key| observed.release_watch(key));
             self.dropped.shrink_to(REUSED_WATCHES);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::{Expiry, Savepoint, Text};
+
+    #[test]
+    fn a_write_trips_the_watch_of_an_expired_key_even_if_the_log_refused_its_removal() {
+        for is_refused in [false, true] {
+            let (mut tx, [mut earlier, mut watches]) = (Tx::new(1, 0), <[Watches; 2]>::default());
+            tx.set_string(b"lock", Text::Int(1), Expiry::At(5));
+            tx.commit();
+            earlier.add(&mut tx, b"lock");
+            tx.set_clock(10);
+            watches.add(&mut tx, b"lock");
+            if is_refused {
+                tx.roll_back_to(Savepoint::start());
+            }
+            tx.commit();
+            assert_eq!(watches.changed(&tx).count(), 0);
+            tx.set_string(b"lock", Text::Int(2), Expiry::Never);
+            tx.commit();
+            assert_eq!(watches.changed(&tx).count(), 1);
         }
     }
 }

@@ -258,14 +258,22 @@ impl Tx {
         }
     }
 
-    /// Makes the unit's changes final.
+    /// Raises the versions of the [changed keys](Self::changed_keys) from `first` on, without
+    /// waiting for the commit. No rollback lowers them.
     #[inline]
-    pub fn commit(&mut self) {
-        for touch in self.journal.touches.drain(..) {
-            if touch.trips_watchers {
+    pub fn trip_watchers(&mut self, first: usize) {
+        for touch in &mut self.journal.touches[first..] {
+            if std::mem::take(&mut touch.trips_watchers) {
                 self.observed.raise_version(touch.key);
             }
         }
+    }
+
+    /// Makes the unit's changes final.
+    #[inline]
+    pub fn commit(&mut self) {
+        self.trip_watchers(0);
+        self.journal.touches.clear();
         self.counters.changes += self.journal.undo.len() as u64;
         self.counters.expired += std::mem::take(&mut self.journal.expired);
         self.stamp_modified_keys();
