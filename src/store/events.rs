@@ -324,12 +324,13 @@ impl Tx {
         if !is_new && !is_emptied && self.journal.events.of_edit.is_empty() {
             return;
         }
+        // Removing expired fields is an edit too, which must not find this one's events.
+        let mut named = std::mem::take(&mut self.journal.events.of_edit);
         self.remove_lazily_expired();
         let (db, events) = (self.selected, &mut self.journal.events);
         if is_new {
             events.add(EventClass::NEW, "new", db, key);
         }
-        let mut named = std::mem::take(&mut events.of_edit);
         for (name, fields) in named.drain(..) {
             events.push(kind.event_class(), name.as_bytes(), (db, key), fields);
         }

@@ -258,14 +258,15 @@ impl Tx {
             self.notify_if_new(db, key);
             entry = self.dbs[db].get_mut(key);
         }
-        let text = make(entry.as_deref().filter(|entry| !entry.is_expired(self.expiry_cutoff)))?;
+        let live = entry.as_deref().filter(|entry| !entry.is_expired(self.expiry_cutoff));
+        let text = make(live)?;
         self.journal.dirty_count += 1;
         let contents = Contents::from(text);
         let old_expiry = entry.as_deref().and_then(Entry::expiry);
         let expiry = match expiry {
             Expiry::Never => None,
             Expiry::At(time) => Some(time),
-            Expiry::Keep => old_expiry.filter(|time| *time >= self.expiry_cutoff),
+            Expiry::Keep => live.and(old_expiry),
         };
         match entry {
             // Counters and locks are rewritten all the time, and a new entry would be cold memory.

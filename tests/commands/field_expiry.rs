@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use tidelock::store::hash::Hash;
-use tidelock::store::{Collection, ExpiryMode, Savepoint, Text, Tx, ValueRef};
+use tidelock::store::set::Set;
+use tidelock::store::{Collection, EventClass, Expiry, ExpiryMode, Savepoint, Text, Tx, ValueRef};
 
 use crate::support::{ClockedServer, Expect, wait_until};
 
@@ -149,6 +150,31 @@ fn a_read_that_removes_fields_can_do_without_that_if_the_log_is_full() {
         set(&mut tx, "h", "new", None);
         assert!(!tx.has_only_by_products());
     }
+}
+
+#[test]
+fn a_string_keeps_no_time_from_a_hash_whose_fields_have_all_expired() {
+    let mut tx = Tx::new(1, 0);
+    set(&mut tx, "k", "a", Some(5));
+    tx.set_expiry(b"k", Some(1000));
+    tx.commit();
+    tx.set_clock(10);
+    tx.set_string(b"k", Text::Int(1), Expiry::Keep);
+    assert_eq!(tx.peek(b"k").unwrap().expiry(), None);
+}
+
+#[test]
+fn fields_that_a_read_found_expired_do_not_take_the_events_of_the_next_write() {
+    let mut tx = Tx::new(1, 0);
+    set(&mut tx, "h", "goes", Some(5));
+    set(&mut tx, "h", "stays", None);
+    tx.commit();
+    tx.set_clock(10);
+    tx.record_events(EventClass::HASH | EventClass::SET);
+    assert!(tx.hash(b"h").unwrap().get(b"goes").is_none());
+    tx.edit_as::<Set, _>("sadd", b"s", |set| set.add(b"member")).unwrap();
+    let events = Vec::from_iter(tx.events().iter().map(|it| [it.name, it.key].join(&b' ')));
+    assert_eq!(events, [&b"hexpired h"[..], b"sadd s"]);
 }
 
 #[test]
