@@ -24,6 +24,7 @@ pub mod replication;
 pub mod resp;
 pub mod script;
 pub mod server;
+pub mod shared_string;
 pub mod store;
 mod task;
 pub mod test_clock;

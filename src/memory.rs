@@ -56,6 +56,13 @@ macro_rules! share_of {
         pub struct $name(usize);
 
         impl $name {
+            #[inline]
+            pub fn of(bytes: usize) -> Self {
+                let mut counted = Self(0);
+                counted.set(bytes);
+                counted
+            }
+
             pub fn get(&self) -> usize {
                 self.0
             }

@@ -111,8 +111,7 @@ impl Saver {
     pub fn send(&self, chunk: Vec<u8>) {
         if !chunk.is_empty() {
             self.flow.backlog.fetch_add(chunk.len(), Relaxed);
-            let mut bytes = BufferBytes::default();
-            bytes.set(chunk.capacity());
+            let bytes = BufferBytes::of(chunk.capacity());
             let _ = self.chunks.send((chunk, bytes));
         }
     }

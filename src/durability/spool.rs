@@ -82,8 +82,7 @@ impl Write for SpoolWriter {
         let (fits, file, offset) = (!is_full(&contents), contents.file.clone(), contents.file_len);
         drop(contents);
         if fits && file.is_none() {
-            let (part, mut buffered) = (bytes.to_vec(), BufferBytes::default());
-            buffered.set(part.len());
+            let (part, buffered) = (bytes.to_vec(), BufferBytes::of(bytes.len()));
             spool.change(|contents| {
                 contents.bytes_in_memory += part.len();
                 contents.parts.push_back((part, buffered));

@@ -15,6 +15,7 @@ use crate::clients::Session;
 use crate::clock::{NANOS_PER_MILLI, Nanos};
 use crate::commands::{Args, CommandError, Flags, flags::*};
 use crate::commit::{CommitNumber, LogRange};
+use crate::memory::ClientBufferBytes;
 use crate::resp::Reply;
 use crate::store::Prefetch;
 
@@ -41,6 +42,9 @@ impl Executor {
             if !session.is_ready() {
                 break;
             }
+            // Mail can be of any size, and the connection counts its replies only after the batch.
+            let _mail = (reply.size() > BATCH_REPLY_BYTES)
+                .then(|| ClientBufferBytes::of(reply.buffer().len()));
             let command = match session.debugging {
                 None => command,
                 Some(_) => debugging::route(command, session),

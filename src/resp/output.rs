@@ -1,8 +1,8 @@
 //! A connection's output: RESP bytes, and references to large stored strings, which are not copied.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
+
+use crate::shared_string::LentString;
 
 /// A string is worth sharing from this length on.
 pub const SHARED_FROM: usize = 64 * 1024;
@@ -11,16 +11,8 @@ pub const SHARED_FROM: usize = 64 * 1024;
 pub struct Output {
     pub bytes: Vec<u8>,
     /// Each shared string, with the offset in `bytes` at which it is sent. The offsets ascend.
-    pub(super) shared: Vec<(usize, Arc<Vec<u8>>)>,
+    pub(super) shared: Vec<(usize, LentString)>,
     pub(super) shared_len: usize,
-}
-
-struct Owner(Arc<Vec<u8>>);
-
-impl AsRef<[u8]> for Owner {
-    fn as_ref(&self) -> &[u8] {
-        &self.0
-    }
 }
 
 impl From<Vec<u8>> for Output {
@@ -45,7 +37,7 @@ impl Output {
     pub fn into_chunks(self) -> Vec<Bytes> {
         let (bytes, mut chunks, mut from) = (Bytes::from(self.bytes), Vec::new(), 0);
         for (offset, string) in self.shared {
-            chunks.extend([bytes.slice(from..offset), Bytes::from_owner(Owner(string))]);
+            chunks.extend([bytes.slice(from..offset), Bytes::from_owner(string)]);
             from = offset;
         }
         chunks.push(bytes.slice(from..));
@@ -58,7 +50,7 @@ impl Output {
     pub(super) fn truncate(&mut self, len: usize) {
         self.bytes.truncate(len);
         while let Some((_, string)) = self.shared.pop_if(|(offset, _)| *offset > len) {
-            self.shared_len -= string.len();
+            self.shared_len -= string.as_ref().len();
         }
     }
 }

@@ -3,11 +3,10 @@
 //! For a client it makes RESP bytes. For a script it makes a list of typed [`Token`]s, which the
 //! VM turns into Lua values once the command is over, so no Lua error can interrupt a handler.
 
-use std::sync::Arc;
-
 use super::Output;
 use super::number::spell_double;
 use super::request::{write_bulk, write_header};
+use crate::shared_string::LentString;
 
 /// The default limit on a reply's size. It stops a request that repeats one large value.
 pub const MAX_REPLY_BYTES: usize = 2 << 30;
@@ -252,13 +251,14 @@ impl Reply {
 
     /// A large string, which goes to the socket without a copy. Never use it inside an aggregate
     /// whose length is [pending](Self::pending_len).
-    pub fn shared_bulk(&mut self, string: Arc<Vec<u8>>) {
+    pub fn shared_bulk(&mut self, string: LentString) {
+        let len = string.as_ref().len();
         if !self.shares_strings {
-            self.bulk(&*string);
-        } else if self.has_room(string.len()) {
+            self.bulk(string);
+        } else if self.has_room(len) {
             let Output { bytes, shared, shared_len } = &mut self.output;
-            write_header(bytes, b'$', string.len() as i64);
-            *shared_len += string.len();
+            write_header(bytes, b'$', len as i64);
+            *shared_len += len;
             shared.push((bytes.len(), string));
             bytes.extend_from_slice(b"\r\n");
         }

@@ -4,10 +4,13 @@ use smallvec::SmallVec;
 
 use crate::commands::Args;
 use crate::config::Config;
+use crate::memory::ClientBufferBytes;
 use crate::resp::{Parsed, RequestLimits, RequestParser};
 
 const MAX_REQUESTS: usize = 256;
 const MAX_ARGS_IN_A_REQUEST: usize = 16 << 20;
+/// Room for more arguments than this is worth leaving out of `maxmemory`.
+const USUAL_ARGS: usize = 1024;
 
 pub struct BatchLimits {
     requests: usize,
@@ -42,6 +45,7 @@ pub struct Batch<'a> {
     /// For each request: where its arguments end, and where its bytes end.
     ends: SmallVec<[(usize, usize); MAX_REQUESTS]>,
     pub rest: Rest,
+    _counted: Option<ClientBufferBytes>,
 }
 
 impl<'a> Batch<'a> {
@@ -55,7 +59,7 @@ impl<'a> Batch<'a> {
         unquoted: &'a mut Vec<Vec<u8>>,
     ) -> Self {
         let (mut args, mut ends) =
-            (Vec::with_capacity((input.len() / 8).min(1024)), SmallVec::new());
+            (Vec::with_capacity((input.len() / 8).min(USUAL_ARGS)), SmallVec::new());
         let mut used = 0;
         let rest = loop {
             match parser.parse(&input[used..], limits.request, &mut args) {
@@ -82,7 +86,9 @@ impl<'a> Batch<'a> {
                 break if used < input.len() { Rest::More } else { Rest::Incomplete };
             }
         };
-        Self { args, ends, rest }
+        let _counted = (args.capacity() > USUAL_ARGS)
+            .then(|| ClientBufferBytes::of(args.capacity() * size_of::<&[u8]>()));
+        Self { args, ends, rest, _counted }
     }
 
     #[inline]

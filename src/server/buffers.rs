@@ -142,7 +142,7 @@ impl Replies {
 /// The output that the client has not taken yet.
 #[derive(Default)]
 pub struct Backlog {
-    /// A buffer is counted with the last chunk that lies in it. Shared strings are data, and are not.
+    /// A buffer is counted with the last chunk that lies in it. Shared strings count themselves.
     chunks: VecDeque<(Bytes, ClientBufferBytes)>,
     len: usize,
 }
@@ -184,9 +184,7 @@ impl Backlog {
             return Ok(());
         }
         if left > 0 {
-            let mut copy_counted = ClientBufferBytes::default();
-            copy_counted.set(left);
-            self.push(Bytes::copy_from_slice(&bytes[sent..]), copy_counted);
+            self.push(Bytes::copy_from_slice(&bytes[sent..]), ClientBufferBytes::of(left));
         }
         FOR_REPLIES.with_borrow_mut(|spares| spares.keep(Buffer { bytes, counted }));
         Ok(())

@@ -31,8 +31,7 @@ pub struct TlsSession {
 impl TlsSession {
     pub fn new(mut connection: Connection) -> Self {
         connection.set_buffer_limit(Some(WRITE_BYTES));
-        let mut counted = ClientBufferBytes::default();
-        counted.set(IDLE_BUFFER_BYTES);
+        let counted = ClientBufferBytes::of(IDLE_BUFFER_BYTES);
         Self { connection, unsent: 0, counted }
     }
 

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{SyncSender, sync_channel};
 
 use crate::cpu_affinity::{Work, pinned};
+use crate::memory::BufferBytes;
 
 /// A value with more items than this is worth handing over.
 pub(super) const MANY_ITEMS: usize = 1024;
@@ -49,6 +50,13 @@ fn drop_in_background(garbage: impl Send + 'static) {
         queue
     });
     let _ = QUEUE.try_send(Box::new(garbage));
+}
+
+/// Frees what a snapshot has held, in the background if it is large. `maxmemory` goes on leaving it out.
+pub(super) fn free_held(bytes: usize, garbage: impl Send + 'static) {
+    if bytes > MANY_BYTES {
+        in_background((garbage, BufferBytes::of(bytes)));
+    }
 }
 
 static WAITING_BYTES: AtomicUsize = AtomicUsize::new(0);

@@ -5,7 +5,6 @@
 
 use std::cell::{Cell, RefCell};
 use std::convert::Infallible;
-use std::sync::Arc;
 
 use super::db::{Key, OwnedKey};
 use super::entry::{Contents, MAX_INLINE_BYTES};
@@ -22,6 +21,7 @@ use super::{
     ValueRef, Variant, WrongType,
 };
 use crate::resp::number::spell_int;
+use crate::shared_string::LentString;
 
 /// What happens to a key's expiry time when its value is replaced.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -193,7 +193,7 @@ impl Tx {
     }
 
     /// The long string that was just read at `key`, in a form that outlives later changes to it.
-    pub fn share_string(&mut self, key: &[u8]) -> Option<Arc<Vec<u8>>> {
+    pub fn share_string(&mut self, key: &[u8]) -> Option<LentString> {
         self.dbs[self.selected].get_mut(Key::new(key))?.held_string_mut()?.share_string()
     }
 

@@ -1,11 +1,11 @@
 //! The types of value that a key can hold.
 
 use std::ops::Deref;
-use std::sync::Arc;
 
 use super::{Millis, UndoBuffer, UndoBytes};
 use super::{hash::Hash, list::List, set::Set, sorted_set::SortedSet, stream::Stream};
 use crate::resp::number::{Spelling, parse_int, spell_int};
+use crate::shared_string::{LentString, SharedString};
 
 /// The key holds another type of value.
 #[derive(Debug)]
@@ -52,11 +52,10 @@ pub trait Variant: Collection + Into<Value> {
 
 macro_rules! collections {
     ($($type:ident = $name:literal),*) => {
-        #[derive(Clone)]
         pub enum Value {
             String(Vec<u8>),
             /// A large string that replies may still refer to, so it is copied if it changes.
-            SharedString(Arc<Vec<u8>>),
+            SharedString(SharedString),
             $($type($type)),*
         }
 
@@ -189,16 +188,16 @@ impl Value {
     pub(super) fn string_mut(&mut self) -> Option<&mut Vec<u8>> {
         match self {
             Self::String(bytes) => Some(bytes),
-            Self::SharedString(bytes) => Some(Arc::make_mut(bytes)),
+            Self::SharedString(bytes) => Some(bytes.make_mut()),
             _ => None,
         }
     }
 
-    pub(super) fn share_string(&mut self) -> Option<Arc<Vec<u8>>> {
+    pub(super) fn share_string(&mut self) -> Option<LentString> {
         if let Self::String(bytes) = self {
-            *self = Self::SharedString(Arc::new(std::mem::take(bytes)));
+            *self = Self::SharedString(SharedString::new(std::mem::take(bytes)));
         }
-        if let Self::SharedString(bytes) = self { Some(bytes.clone()) } else { None }
+        if let Self::SharedString(bytes) = self { Some(bytes.lend()) } else { None }
     }
 }
 

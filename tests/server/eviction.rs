@@ -236,6 +236,56 @@ fn no_key_is_evicted_for_buffers_for_a_snapshot_or_for_a_value_that_is_being_fre
     assert_eq!(client.info("evicted_keys"), "0");
 }
 
+/// A server with 2,000 keys that it would evict at once, if it had over 1 MiB more than `prepare` leaves.
+fn nearly_full(prepare: impl FnOnce(&mut Client)) -> (TestServer, Client) {
+    let server = TestServer::start(&["--maxmemory-eviction-tenacity", "100"]);
+    let mut client = server.connect();
+    for_each(&mut client, 2000, "'SET', i, value, 'EX', 9000");
+    prepare(&mut client);
+    let limit = data_bytes(&mut client) + 1024 * KIB;
+    set_limit(&mut client, "volatile-lru", limit);
+    (server, client)
+}
+
+#[test]
+fn no_key_is_evicted_for_a_long_request_or_for_the_reply_to_a_blocked_command() {
+    let (server, mut client) = nearly_full(|_| {});
+    client.call(&[vec!["EXISTS"], vec!["none"; 100_000]].concat()).assert_is("0");
+
+    let (mut waiting, job) = (server.connect(), "x".repeat(4096 * KIB));
+    waiting.send_bytes(b"BLPOP jobs 0\r\nGET none\r\n");
+    wait_for_field(&mut client, "blocked_clients", "1");
+    client.call(&["RPUSH", "jobs", &job]).assert_is("1");
+    assert!(waiting.read().items().unwrap()[1].text() == job);
+    waiting.read().assert_is("nil");
+    assert_eq!(client.info("evicted_keys"), "0");
+}
+
+#[test]
+fn no_key_is_evicted_for_an_old_value_that_a_slow_client_is_still_reading() {
+    let page = "x".repeat(16_384 * KIB);
+    for change in [&["SET", "page", &page][..], &["SETRANGE", "page", "0", "y"]] {
+        let (server, mut client) = nearly_full(|it| it.call(&["SET", "page", &page]).assert_ok());
+        let mut slow = server.connect();
+        slow.send(&["GET", "page"]);
+        wait_for_field(&mut client, "keyspace_hits", "1");
+        client.call(change);
+        assert_eq!(client.info("evicted_keys"), "0");
+        assert!(slow.read().text() == page);
+    }
+}
+
+#[test]
+fn no_key_is_evicted_while_a_deleted_value_that_a_snapshot_has_saved_is_being_freed() {
+    let fill = "'HSET', 'big', i, value";
+    let (_server, mut client) = nearly_full(|client| _ = for_each(client, 20_000, fill));
+    client.run("BGSAVE");
+    client.run("DEL big").assert_is("1");
+    client.run("SETRANGE other 20000000 x");
+    while client.info("rdb_bgsave_in_progress") == "1" {}
+    assert_eq!(client.info("evicted_keys"), "0");
+}
+
 #[test]
 fn the_largest_clients_are_closed_past_maxmemory_clients_unless_they_are_exempt() {
     let server = TestServer::start(&["--maxmemory", "100mb", "--maxmemory-clients", "1%"]);

@@ -91,8 +91,7 @@ async fn converse<F: Future<Output = Response>>(
         status.0,
         body.len()
     );
-    let mut counted = BufferBytes::default();
-    counted.set(body.capacity());
+    let counted = BufferBytes::of(body.capacity());
     socket.set_nodelay(true)?;
     socket.write_all(head.as_bytes()).await?;
     socket.write_all(if wants_body { body.as_bytes() } else { b"" }).await?;

@@ -150,11 +150,7 @@ impl LargeValues {
             self.by_place.remove(place);
         }
         self.finished += 1;
-        if let Some(done) =
-            self.queue.pop_front().filter(|it| it.held_bytes() > reclaim::MANY_BYTES)
-        {
-            reclaim::in_background(done);
-        }
+        reclaim::free_held(first.held_bytes(), self.queue.pop_front());
     }
 
     /// Follows one undo step of a commit, oldest first, and gives it back if it is not needed here.

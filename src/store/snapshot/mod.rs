@@ -105,7 +105,7 @@ impl Snapshot {
                 self.flushed.push((db, size - taken));
             } else {
                 self.flushed_bytes -= size;
-                reclaim::sized_in_background(db, size);
+                reclaim::in_background((db, BufferBytes::of(size)));
             }
         } else if let Some(db) = dbs.iter_mut().find(|db| db.walk.is_some()) {
             self.walk_on(id, db, out);

@@ -56,12 +56,6 @@ fn encoded(encode: SnapshotEncoder, piece: Piece<'_>) -> Vec<u8> {
     bytes
 }
 
-fn free(held_bytes: usize, reader: impl Send + 'static) {
-    if held_bytes > reclaim::MANY_BYTES {
-        reclaim::in_background(reader);
-    }
-}
-
 impl StreamReader {
     pub fn of(stream: &Stream, encode: SnapshotEncoder) -> Option<Self> {
         if stream.memory_usage() <= MAX_WHOLE_BYTES {
@@ -103,7 +97,10 @@ impl Reader for StreamReader {
         while !out.is_full() {
             if let Some(records) = &mut self.records {
                 if !records.advance(stream, out) {
-                    self.records.take().into_iter().for_each(|it| free(it.held_bytes(), it));
+                    self.records
+                        .take()
+                        .into_iter()
+                        .for_each(|it| reclaim::free_held(it.held_bytes(), it));
                 }
             } else if let Some(name) = self.groups_with_released.last() {
                 let reader = self.groups.get_mut(name).expect("groups are read after the head");
@@ -133,7 +130,7 @@ impl Reader for StreamReader {
                 let (group, reader) = (stream.group(first.key()), first.get_mut());
                 self.group_bytes -= reader.held_bytes();
                 match reader.read_on(group, out) {
-                    true => free(reader.held_bytes(), first.remove()),
+                    true => reclaim::free_held(reader.held_bytes(), first.remove()),
                     false => self.group_bytes += reader.held_bytes(),
                 }
             } else {
