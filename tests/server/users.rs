@@ -231,6 +231,24 @@ fn the_log_says_who_did_what_and_no_password_is_shown() {
 }
 
 #[test]
+fn the_right_to_read_every_key_shows_no_other_channel_in_monitor_or_the_slow_log() {
+    let (server, mut admin, mut app) = start("~* &own +@all");
+    admin.run("CONFIG SET slowlog-log-slower-than 0").assert_ok();
+    let (mut monitor, long) = (log_in(&server), "x".repeat(200));
+    monitor.run("MONITOR").assert_ok();
+    for line in ["UNSUBSCRIBE secret", "PUNSUBSCRIBE secret*", "SUNSUBSCRIBE secret"] {
+        admin.run(line);
+    }
+    admin.call(&["PUBLISH", "secret", &long]);
+    admin.call(&["SET", "long", &long]);
+    assert!(monitor.read().text().contains(r#""SET" "long""#));
+    let log = show(&app.run("SLOWLOG GET -1"));
+    assert!(log.contains(r#"["SET", "long", "xxx"#) && !log.contains("secret"), "{log}");
+    assert!(show(&admin.run("SLOWLOG GET -1")).contains(r#"["PUBLISH", "secret", "xxx"#));
+    app.run("UNSUBSCRIBE secret").assert_is(r#"["unsubscribe", "secret", 0]"#);
+}
+
+#[test]
 fn monitor_and_the_slow_log_show_no_password_in_a_command_that_is_only_asked_about() {
     let server = TestServer::start(&["--slowlog-log-slower-than 0"]);
     let (mut client, mut monitor) = (server.connect(), server.connect());

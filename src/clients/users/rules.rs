@@ -251,6 +251,14 @@ impl Rules {
         self.may_read_all_starting_with(b"")
     }
 
+    /// Whether the user may be shown a request of which the arguments were cut short, and so could
+    /// have named any key or channel. `spec` is `None` if even the command's name was cut.
+    pub fn may_see_part(&self, spec: Option<&Spec>) -> bool {
+        self.may_read_all()
+            && (spec.is_some_and(|it| it.channels.is_none())
+                || self.allow_channel(b"*", ChannelKind::Pattern))
+    }
+
     /// Whether the user may be shown another client's request, as by MONITOR. Unless it may read
     /// every key, the request must plainly be about keys or channels that it may read, or have no
     /// arguments. A script's arguments may be about any key.

@@ -199,6 +199,10 @@ impl Selector {
                 return Err(Denial::Key(at));
             }
         }
+        // Anyone may unsubscribe.
+        if matches!(spec.channels, Some(Channels::Unsubscribe(_))) {
+            return Ok(());
+        }
         match refused_channel(spec, args, |name, kind| self.allows_channel(name, kind)) {
             Some(at) => Err(Denial::Channel(at)),
             None => Ok(()),
@@ -236,14 +240,13 @@ impl Selector {
     }
 }
 
-/// The position of the first channel that is not allowed. Anyone may unsubscribe.
+/// The position of the first channel that is not allowed.
 #[inline]
 pub(super) fn refused_channel(
     spec: &Spec,
     args: Args<'_>,
     allows: impl Fn(&[u8], ChannelKind) -> bool,
 ) -> Option<usize> {
-    let channels = spec.channels.filter(|it| !matches!(it, Channels::Unsubscribe(_)))?;
-    let (positions, kind) = channels.arguments();
+    let (positions, kind) = spec.channels?.arguments();
     positions.positions(args).into_iter().find(|&at| !allows(args[at], kind))
 }

@@ -1,7 +1,7 @@
 //! SLOWLOG.
 
 use crate::commands::{Args, CommandError, CommandResult, flags::*};
-use crate::executor::unit::{CommandEntry, Handler, Row, Unit};
+use crate::executor::unit::{Handler, Row, Unit};
 use crate::resp::Reply;
 use crate::resp::number::parse_int;
 
@@ -35,11 +35,11 @@ fn get(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResult 
         reply.int(entry.unix_seconds as i64);
         reply.int(entry.micros as i64);
         let args = Vec::from_iter(entry.args.iter().map(Vec::as_slice));
-        let may_see = |it: &CommandEntry| rules.may_see(&it.spec, Args(&args));
+        let spec = unit.table.find(Args(&args)).map(|command| &command.spec);
         let is_shown = if entry.is_whole {
-            unit.table.find(Args(&args)).is_some_and(may_see)
+            spec.is_some_and(|spec| rules.may_see(spec, Args(&args)))
         } else {
-            rules.may_read_all()
+            rules.may_see_part(spec)
         };
         reply.bulks(if is_shown { args } else { vec![args[0], b"(redacted)"] });
         reply.bulk(&entry.address);
