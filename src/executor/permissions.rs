@@ -3,7 +3,6 @@
 use crate::clients::Session;
 use crate::clients::users::{Context, Denial, Reason, Refusal};
 use crate::commands::{Args, CommandError, Spec};
-use crate::logging::UserData;
 use crate::resp::Protocol;
 
 /// A request that the user's rules do not permit.
@@ -64,16 +63,7 @@ pub fn record_failed_login(command: &[u8], user: &[u8], session: &Session, proto
     let (client, now) = (&session.client, session.client.now());
     session.update_profile(protocol, now);
     record(Refusal::new(Reason::Auth, Context::TopLevel, command, user), session);
-    let line = client.users.log.lock().take_login_line(now);
-    if let Some(unlogged) = line {
-        tracing::warn!(
-            user = %UserData(user[..user.len().min(128)].escape_ascii()),
-            from = %client.endpoints.remote,
-            client = client.id,
-            unlogged = (unlogged > 0).then_some(unlogged),
-            "Failed login"
-        );
-    }
+    client.users.log_failed_login(user, &client.endpoints.remote, Some(client.id), now);
 }
 
 /// For `tls-auth-clients-user`. A client whose certificate names no enabled user stays as it was.

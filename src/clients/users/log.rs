@@ -2,7 +2,9 @@
 
 use std::collections::VecDeque;
 
+use super::Users;
 use super::rules::Rules;
+use crate::logging::UserData;
 use crate::store::Millis;
 
 /// A refusal is counted in an equal entry, if that is this recent and among this many.
@@ -123,6 +125,20 @@ impl DenialLog {
         }
         self.login_lines.1 += 1;
         Some(std::mem::take(&mut self.unlogged_logins))
+    }
+}
+
+impl Users {
+    /// Writes to the server's log. A connection to the Sentinel port has no `client` id.
+    pub fn log_failed_login(&self, user: &[u8], from: &str, client: Option<u64>, now: Millis) {
+        let Some(unlogged) = self.log.lock().take_login_line(now) else { return };
+        tracing::warn!(
+            user = %UserData(user[..user.len().min(128)].escape_ascii()),
+            %from,
+            client,
+            unlogged = (unlogged > 0).then_some(unlogged),
+            "Failed login"
+        );
     }
 }
 

@@ -45,6 +45,7 @@ async fn serve(socket: Socket, id: i64, shared: Arc<Shared>, group: Arc<Group>) 
     socket.set_nonblocking(true)?;
     socket.set_tcp_nodelay(true)?;
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(Duration::from_secs(300)))?;
+    let address = socket.peer_addr()?.as_socket().map(|it| it.to_string()).unwrap_or_default();
     let (mut transport, mut duty) = (Transport::new(socket)?, group.duty());
     // As in Redis Sentinel, the port speaks TLS if the links to the servers do.
     if shared.tls.contexts().links.is_some() {
@@ -56,6 +57,7 @@ async fn serve(socket: Socket, id: i64, shared: Arc<Shared>, group: Arc<Group>) 
     let (channels, patterns) = (BTreeSet::new(), BTreeSet::new());
     let mut asker = Asker {
         id,
+        address,
         shared: &shared,
         group: &group,
         is_authenticated,

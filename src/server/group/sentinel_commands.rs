@@ -16,6 +16,7 @@ const NO_AUTH: CommandError = CommandError::Fixed("NOAUTH Authentication require
 /// One connection to the Sentinel port.
 pub struct Asker<'a> {
     pub id: i64,
+    pub address: String,
     pub shared: &'a Shared,
     pub group: &'a Group,
     pub is_authenticated: bool,
@@ -103,6 +104,8 @@ impl Asker<'_> {
     fn log_in(&mut self, user: &[u8], given: &[u8]) -> CommandResult {
         let password = self.shared.config.read().sentinel_password;
         if user != b"default" || password.is_some_and(|hash| hash != PasswordHash::of(given)) {
+            let now = self.shared.clock.now_millis();
+            self.shared.clients.users.log_failed_login(user, &self.address, None, now);
             return Err(CommandError::Fixed(
                 "WRONGPASS invalid username-password pair or user is disabled.",
             ));

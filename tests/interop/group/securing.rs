@@ -107,6 +107,9 @@ fn passwords_work_for_etcd_between_members_and_on_the_sentinel_port() {
     let mut asker = Client::connect(sentinel);
     asker.run("SENTINEL masters").assert_error_contains("NOAUTH");
     asker.run("AUTH ours").assert_error_contains("WRONGPASS");
+    let refusal =
+        format!("Failed login user=default from={}", asker.stream().local_addr().unwrap());
+    assert!(first.log().contains(&refusal), "{}", first.log());
     asker.run("AUTH ask").assert_ok();
     assert!(show(&asker.run("SENTINEL replicas safe")).contains(&second.address.to_string()));
 
