@@ -301,9 +301,10 @@ impl Pairs {
         self.0[at / CHUNK].replace(at % CHUNK, pair)
     }
 
-    /// The bytes allocated, by a sample of the chunks.
+    /// The bytes allocated, by a sample of the chunks. It is exact up to 1,024 pairs, where it
+    /// alone decides whether a value is copied or freed on the spot.
     pub fn memory_usage(&self) -> usize {
-        const SAMPLES: usize = 8;
+        const SAMPLES: usize = 1024 / CHUNK;
         let Some((last, full)) = self.0.split_last() else { return 0 };
         let sampled = full.iter().step_by(full.len().div_ceil(SAMPLES).max(1));
         let held: usize = sampled.clone().map(Chunk::memory_usage).sum();
@@ -341,6 +342,17 @@ mod tests {
                 assert_eq!(left.parts(), (&expected.0[..], &expected.1[..]));
             }
             assert!(model.iter().enumerate().all(|(at, it)| pairs.get(at) == (&it.0, &it.1)));
+        }
+    }
+
+    #[test]
+    fn one_long_value_among_a_thousand_pairs_is_never_overlooked() {
+        let long = vec![0; 1 << 20];
+        for long_at in (0..1024).step_by(CHUNK) {
+            let mut pairs = Pairs::default();
+            let value = |at| if at == long_at { &long[..] } else { b"1" };
+            (0..1024).for_each(|at| pairs.push((&b"name"[..], value(at))));
+            assert_eq!(pairs.memory_usage() / long.len(), 1);
         }
     }
 
