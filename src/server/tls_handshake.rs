@@ -7,13 +7,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rustls::pki_types::UnixTime;
+use rustls::server::{AcceptedAlert, Acceptor};
 use rustls::{ClientConfig, ClientConnection, Connection, ServerConnection};
 use socket2::SockRef;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, timeout};
 
-use crate::tls::{Certificate, Tls, explain, server_name};
+use crate::tls::{Certificate, ServerConfigs, Tls, explain, server_name};
 
 /// How long the other side may keep a handshake waiting, in all.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -22,9 +23,9 @@ const PATIENCE_WHEN_FULL: Duration = Duration::from_secs(1);
 const CHECK_PERIOD: Duration = Duration::from_millis(250);
 
 pub async fn accept(stream: &TcpStream, tls: &Tls) -> io::Result<Connection> {
-    let config = tls.contexts().server.clone().ok_or(ErrorKind::Unsupported)?;
-    let connection = ServerConnection::new(config).map_err(io::Error::other)?;
-    let handshake = Handshake { stream, limits: Some(tls), waited: Duration::ZERO };
+    let configs = tls.contexts().server.clone().ok_or(ErrorKind::Unsupported)?;
+    let mut handshake = Handshake { stream, limits: Some(tls), waited: Duration::ZERO };
+    let connection = handshake.answer_hello(&configs).await?;
     let connection = handshake.run(connection.into()).await?;
     // A resumed session brings back its certificate unchecked, and can be resumed again and again.
     if peer_certificate(&connection).is_some_and(|it| it.not_after < UnixTime::now()) {
@@ -62,6 +63,23 @@ struct Handshake<'a> {
 }
 
 impl Handshake<'_> {
+    /// Reads a client's first message, which decides the configuration, and prepares the answer.
+    async fn answer_hello(&mut self, configs: &ServerConfigs) -> io::Result<ServerConnection> {
+        let (socket, mut acceptor) = (SockRef::from(self.stream), Acceptor::default());
+        let refuse = |(error, mut alert): (rustls::Error, AcceptedAlert)| {
+            let _ = alert.write_all(&mut &*socket);
+            explained(io::Error::other(error))
+        };
+        let hello = loop {
+            self.read(|| acceptor.read_tls(&mut &*socket)).await?;
+            if let Some(hello) = acceptor.accept().map_err(refuse)? {
+                break hello;
+            }
+        };
+        let config = configs.for_client(&hello.client_hello());
+        self.compute(move || hello.into_connection(config)).await?.map_err(refuse)
+    }
+
     async fn run(mut self, mut connection: Connection) -> io::Result<Connection> {
         let socket = SockRef::from(self.stream);
         loop {
@@ -71,22 +89,35 @@ impl Handshake<'_> {
             if !connection.is_handshaking() {
                 return Ok(connection);
             }
-            if self.when(Interest::READABLE, || connection.read_tls(&mut &*socket)).await? == 0 {
-                return Err(io::Error::new(ErrorKind::UnexpectedEof, "it closed the connection"));
-            }
-            let _permit = match self.limits {
-                Some(tls) => tls.handshake_threads.acquire().await.ok(),
-                None => None,
-            };
+            self.read(|| connection.read_tls(&mut &*socket)).await?;
             let computing = move || (connection.process_new_packets(), connection);
             let outcome;
-            (outcome, connection) = tokio::task::spawn_blocking(computing).await?;
+            (outcome, connection) = self.compute(computing).await?;
             if let Err(error) = outcome {
                 // An alert tells the other side why.
                 let _ = connection.write_tls(&mut &*socket);
                 return Err(explained(io::Error::other(error)));
             }
         }
+    }
+
+    async fn read(&mut self, read: impl FnMut() -> io::Result<usize>) -> io::Result<()> {
+        match self.when(Interest::READABLE, read).await? {
+            0 => Err(io::Error::new(ErrorKind::UnexpectedEof, "it closed the connection")),
+            _ => Ok(()),
+        }
+    }
+
+    /// Does `work` on another thread.
+    async fn compute<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<T> {
+        let _permit = match self.limits {
+            Some(tls) => tls.handshake_threads.acquire().await.ok(),
+            None => None,
+        };
+        Ok(tokio::task::spawn_blocking(work).await?)
     }
 
     /// Does `transfer` once the socket is ready for it.

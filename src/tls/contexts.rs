@@ -5,13 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use rustls::client::Resumption;
-use rustls::crypto::{CryptoProvider, ring};
+use rustls::crypto::{CryptoProvider, SupportedKxGroup, ring};
 use rustls::pki_types::{ServerName, UnixTime};
 use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ALL_VERSIONS, ClientConfig, ServerConfig};
 
 use super::certificate::Certificate;
 use super::files::Source;
+use super::key_exchange::{ALL_CURVES, FAST_CURVES, ServerConfigs};
 use super::trust::{Authorities, Check, Verifier};
 use super::{ciphers, sessions};
 use crate::config::{AuthClients, TlsSettings};
@@ -24,7 +25,7 @@ const UNSUPPORTED_KEY: &str =
 #[derive(Default)]
 pub struct Contexts {
     /// There is one if there is a `tls-port`.
-    pub server: Option<Arc<ServerConfig>>,
+    pub server: Option<ServerConfigs>,
     /// There is one with `tls-replication yes`.
     pub links: Option<Arc<ClientConfig>>,
     /// When the first of the server's own certificates expires, in Unix seconds.
@@ -90,7 +91,7 @@ impl Contexts {
         };
         if let Some(own) = own.clone().filter(|_| settings.port != 0) {
             let verifier = verifier(settings.auth_clients == AuthClients::Optional);
-            contexts.server = Some(server_config(settings, &provider, verifier, own)?);
+            contexts.server = Some(server_configs(settings, &provider, verifier, own)?);
         }
         if settings.replication {
             contexts.links = Some(client_config(&provider, verifier(false), as_client.or(own))?);
@@ -169,7 +170,8 @@ fn provider(
 ) -> Result<Arc<CryptoProvider>, String> {
     #[expect(deprecated, reason = "the other provider needs cmake to build")]
     let ring = ring::default_provider();
-    Ok(Arc::new(CryptoProvider { cipher_suites: ciphers::select(settings, warnings)?, ..ring }))
+    let cipher_suites = ciphers::select(settings, warnings)?;
+    Ok(Arc::new(CryptoProvider { cipher_suites, kx_groups: ALL_CURVES.to_vec(), ..ring }))
 }
 
 fn authorities(file: Option<Source>, folder: Option<Source>) -> Result<Arc<Authorities>, String> {
@@ -203,27 +205,34 @@ fn identity(
     Ok(Arc::new(CertifiedKey::new(certificates, signer)))
 }
 
-fn server_config(
+fn server_configs(
     settings: &TlsSettings,
     provider: &Arc<CryptoProvider>,
     verifier: Verifier,
     identity: Arc<CertifiedKey>,
-) -> Result<Arc<ServerConfig>, String> {
+) -> Result<ServerConfigs, String> {
     let algorithm = identity.key.algorithm();
     if !provider.cipher_suites.iter().any(|suite| suite.usable_for_signature_algorithm(algorithm)) {
         return Err(format!("tls-ciphers: it selects no cipher for an {algorithm:?} key"));
     }
-    let builder = ServerConfig::builder_with_provider(provider.clone())
-        .with_protocol_versions(ALL_VERSIONS)
-        .map_err(|error| error.to_string())?;
-    let builder = match settings.auth_clients {
-        AuthClients::No => builder.with_no_client_auth(),
-        _ => builder.with_client_cert_verifier(Arc::new(verifier)),
+    let (verifier, identity) = (Arc::new(verifier), Arc::new(SingleCertAndKey::from(identity)));
+    let with_curves = |curves: &[&'static dyn SupportedKxGroup]| {
+        let provider = CryptoProvider { kx_groups: curves.to_vec(), ..(**provider).clone() };
+        let builder = ServerConfig::builder_with_provider(Arc::new(provider))
+            .with_protocol_versions(ALL_VERSIONS)?;
+        let builder = match settings.auth_clients {
+            AuthClients::No => builder.with_no_client_auth(),
+            _ => builder.with_client_cert_verifier(verifier.clone()),
+        };
+        let mut config = builder.with_cert_resolver(identity.clone());
+        config.ignore_client_order = settings.prefer_server_ciphers;
+        Ok(config)
     };
-    let mut config = builder.with_cert_resolver(Arc::new(SingleCertAndKey::from(identity)));
-    config.ignore_client_order = settings.prefer_server_ciphers;
-    sessions::configure(&mut config, settings).map_err(|error| error.to_string())?;
-    Ok(Arc::new(config))
+    let explained = |error: rustls::Error| error.to_string();
+    let mut all = with_curves(ALL_CURVES).map_err(explained)?;
+    let mut fast = with_curves(FAST_CURVES).map_err(explained)?;
+    sessions::configure([&mut all, &mut fast], settings).map_err(explained)?;
+    Ok(ServerConfigs { with_all_curves: Arc::new(all), with_fast_curves: Arc::new(fast) })
 }
 
 fn client_config(

@@ -5,12 +5,14 @@ mod ciphers;
 mod contexts;
 mod errors;
 mod files;
+mod key_exchange;
 mod sessions;
 mod trust;
 
 pub use certificate::Certificate;
 pub use contexts::{Contexts, ToolOptions, server_name};
 pub use errors::explain;
+pub use key_exchange::ServerConfigs;
 
 use std::sync::Arc;
 

@@ -19,10 +19,16 @@ const MAX_CACHED: usize = 100_000;
 /// What OpenSSL makes of a timeout of 0.
 const DEFAULT_SECONDS: u32 = 2 * 3600;
 
-pub fn configure(config: &mut ServerConfig, settings: &TlsSettings) -> Result<(), rustls::Error> {
+/// The configurations share their sessions.
+pub fn configure(
+    configs: [&mut ServerConfig; 2],
+    settings: &TlsSettings,
+) -> Result<(), rustls::Error> {
     if !settings.session_caching {
-        config.session_storage = Arc::new(NoServerSessionStorage {});
-        config.send_tls13_tickets = 0;
+        for config in configs {
+            config.session_storage = Arc::new(NoServerSessionStorage {});
+            config.send_tls13_tickets = 0;
+        }
         return Ok(());
     }
     let tickets = Ticketer::new()?;
@@ -35,7 +41,9 @@ pub fn configure(config: &mut ServerConfig, settings: &TlsSettings) -> Result<()
         cache: OnceLock::new(),
         cache_size: size.unwrap_or(MAX_CACHED).min(MAX_CACHED),
     });
-    (config.ticketer, config.session_storage) = (sessions.clone(), sessions);
+    for config in configs {
+        (config.ticketer, config.session_storage) = (sessions.clone(), sessions.clone());
+    }
     Ok(())
 }
 

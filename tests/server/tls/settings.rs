@@ -1,9 +1,10 @@
 //! Protocols, ciphers and sessions.
 
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use rustls::client::Resumption;
-use rustls::{CipherSuite, HandshakeKind};
+use rustls::{CipherSuite, HandshakeKind, NamedGroup};
 
 use super::{start, wait_for_line};
 use crate::support::Expect;
@@ -37,6 +38,33 @@ fn the_settings_choose_the_version_and_the_cipher() {
     }
     wait_for_line(&server, "so only TLS 1.3 is offered");
     wait_for_line(&server, "versions before TLSv1.2 are not supported");
+}
+
+#[test]
+fn key_exchange_uses_the_first_of_the_clients_curves_that_the_server_has() {
+    let files = Certificates::new();
+    let (_server, secure) = start(&files, "--tls-auth-clients no");
+    for version in ["-tls1_2", "-tls1_3"] {
+        for (curves, chosen) in [
+            ("X25519:P-256:P-384", "X25519"),
+            ("P-521:P-256:P-384:X25519", "prime256v1"),
+            ("P-384:X25519:P-256", "secp384r1"),
+            ("P-521:P-384:P-256", "secp384r1"),
+        ] {
+            let output = Command::new("openssl")
+                .args(["s_client", version, "-groups", curves, "-connect", &secure.to_string()])
+                .stdin(Stdio::null())
+                .output()
+                .unwrap();
+            let text = String::from_utf8_lossy(&output.stdout);
+            let key = text.lines().find(|line| line.contains("Temp Key"));
+            assert!(key.is_some_and(|key| key.contains(chosen)), "{version} {curves}: {text}");
+        }
+    }
+    let mut tool = files.connect(secure, "client");
+    tool.run("PING").assert_is("PONG");
+    assert_eq!(tool.tls().negotiated_key_exchange_group().unwrap().name(), NamedGroup::X25519);
+    assert_eq!(tool.tls().handshake_kind(), Some(HandshakeKind::Full));
 }
 
 #[test]
