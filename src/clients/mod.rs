@@ -12,6 +12,7 @@ mod memory_limit;
 mod monitors;
 mod notifications;
 mod outbox;
+mod prefixes;
 mod pubsub;
 mod registry;
 mod session;

@@ -1,11 +1,14 @@
 //! Who listens to which channels, patterns and shard channels.
 
 use std::cell::LazyCell;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+
+use foldhash::HashMap;
 
 use super::client::Client;
 use super::outbox::{Message, Outbox};
+use super::prefixes::Prefixes;
 use crate::commands::ChannelKind;
 use crate::resp::{glob, write_bulk};
 
@@ -52,6 +55,8 @@ impl Subscriptions {
 #[derive(Default)]
 pub struct PubSub {
     listeners: [HashMap<Name, Listeners>; 3],
+    /// The patterns by their plain starts, so that a message is not tried against all of them.
+    patterns: Prefixes<Name>,
 }
 
 impl PubSub {
@@ -83,6 +88,9 @@ impl PubSub {
     ) {
         own.total += usize::from(own.names[kind as usize].insert(name.into()));
         let listeners = self.listeners[kind as usize].entry(name.into()).or_default();
+        if kind == Pattern && listeners.is_empty() {
+            self.patterns.add(glob::plain_start(name), name.into());
+        }
         listeners.insert(client.id, client.clone());
     }
 
@@ -99,6 +107,9 @@ impl PubSub {
             listeners.remove(&client.id);
             if listeners.is_empty() {
                 by_name.remove(name);
+                if kind == Pattern {
+                    self.patterns.remove(glob::plain_start(name), name);
+                }
             }
         }
     }
@@ -140,9 +151,11 @@ impl PubSub {
             visit(None, listeners);
         }
         if kind == Channel {
-            for (pattern, listeners) in &self.listeners[Pattern as usize] {
-                if glob::matches(pattern, channel) {
-                    visit(Some(pattern), listeners);
+            for (start, patterns) in self.patterns.of(channel) {
+                for pattern in patterns {
+                    if glob::matches(&pattern[start.len()..], &channel[start.len()..]) {
+                        visit(Some(pattern), &self.listeners[Pattern as usize][pattern]);
+                    }
                 }
             }
         }

@@ -30,6 +30,12 @@ pub fn matches_ignoring_case(pattern: &[u8], text: &[u8]) -> bool {
     matches(&pattern.to_ascii_lowercase(), &text.to_ascii_lowercase())
 }
 
+/// The part of a pattern before its first special character. All that it matches starts with that.
+pub fn plain_start(pattern: &[u8]) -> &[u8] {
+    let end = pattern.iter().position(|byte| b"*?[\\".contains(byte));
+    &pattern[..end.unwrap_or(pattern.len())]
+}
+
 /// The length of the pattern's first element, if that element accepts `byte`.
 #[inline]
 fn match_one(pattern: &[u8], byte: u8) -> Option<usize> {

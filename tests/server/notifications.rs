@@ -81,3 +81,33 @@ fn the_setting_reads_back_whole() {
     let shown = server.connect().run("CONFIG GET notify-keyspace-events");
     shown.assert_is(r#"["notify-keyspace-events", "AnocKEm"]"#);
 }
+
+#[test]
+fn a_message_finds_just_its_patterns_among_many_that_come_and_go() {
+    let server = TestServer::start(&[]);
+    let (mut client, mut listener, mut twin) =
+        (server.connect(), server.connect(), server.connect());
+    for number in 0..1000 {
+        listener.call(&["PSUBSCRIBE", &format!("t{number}:*")]);
+    }
+    let matching = ["*", "t*", "t7:a*", "t7:a?", "t7:ab", "t7:ab*", "t[0-9]:ab", "t7\\:ab"];
+    for pattern in matching.iter().chain(&["", "t7:", "t7:abc*", "t7:a[^b]", "t7:\\*"]) {
+        listener.call(&["PSUBSCRIBE", pattern]);
+    }
+    twin.call(&["PSUBSCRIBE", "t7:*"]);
+    client.run("PUBLISH t7:ab x").assert_is("10");
+    client.run("PUBLISH t999: x").assert_is("3");
+    twin.read().assert_is(r#"["pmessage", "t7:*", "t7:ab", "x"]"#);
+    for _ in 0..9 + 3 {
+        listener.read();
+    }
+
+    // Others share its start or its text.
+    for pattern in ["t7:a*", "t7:*"] {
+        listener.call(&["PUNSUBSCRIBE", pattern]);
+    }
+    client.run("PUBLISH t7:ab y").assert_is("8");
+    twin.read().assert_is(r#"["pmessage", "t7:*", "t7:ab", "y"]"#);
+    twin.run("PUNSUBSCRIBE");
+    client.run("PUBLISH t7:ab z").assert_is("7");
+}

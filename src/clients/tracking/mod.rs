@@ -8,7 +8,6 @@
 //! - Only a commit invalidates keys. A read is remembered even if its unit is rolled back.
 
 mod options;
-mod prefixes;
 mod read_keys;
 mod trackers;
 
@@ -19,11 +18,11 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 pub use options::{TrackingMode, TrackingOptions};
-use prefixes::Prefixes;
 use read_keys::{ReadKeys, Readers};
 use trackers::{Stale, Trackers};
 
 use super::client::Client;
+use super::prefixes::Prefixes;
 use super::users::Rules;
 use crate::config::Config;
 use crate::store::{Changes, KeyChange};
@@ -32,7 +31,8 @@ use crate::store::{Changes, KeyChange};
 pub struct Tracking {
     trackers: Trackers,
     read_keys: ReadKeys,
-    prefixes: Prefixes,
+    /// The clients in broadcast mode, by the prefixes that they listen to.
+    prefixes: Prefixes<u64>,
     max_keys: usize,
     /// The keys that the current unit has read after it began to write. Until it ends they are kept
     /// out of `read_keys`, since its earlier writes do not make them stale.
@@ -66,7 +66,9 @@ impl Tracking {
     /// `None` turns tracking off. A client that the options redirect to must have been added.
     pub(super) fn set(&mut self, client: &Arc<Client>, options: Option<Arc<TrackingOptions>>) {
         let old = self.trackers.set(client, options.clone());
-        old.iter().flat_map(|old| &old.prefixes).for_each(|it| self.prefixes.remove(it, client.id));
+        old.iter()
+            .flat_map(|old| &old.prefixes)
+            .for_each(|it| self.prefixes.remove(it, &client.id));
         options
             .iter()
             .flat_map(|new| &new.prefixes)

@@ -67,8 +67,7 @@ struct Pattern {
 
 impl Pattern {
     fn new(text: &[u8]) -> Result<Self, &'static str> {
-        let is_plain = |start: &[u8]| !start.iter().any(|byte| b"*?[\\".contains(byte));
-        let is_prefix = text.strip_suffix(b"*").is_some_and(is_plain);
+        let is_prefix = text.strip_suffix(b"*") == Some(glob::plain_start(text));
         is_one_word(text).then(|| Self { text: text.into(), is_prefix }).ok_or(SYNTAX)
     }
 
