@@ -153,11 +153,12 @@ pub fn measure(options: &Options, report: &mut Report) {
             let sized = |request: &&str| {
                 request.replace("<N>", &format!("<{size}>")).replace(" N ", &format!(" {size} "))
             };
-            let mut rows: Vec<_> = requests.iter().map(|request| (sized(request), 8, 16)).collect();
+            let mut rows: Vec<_> =
+                requests.iter().map(|request| (sized(request), 32, 32)).collect();
             let whole =
                 WHOLE.iter().filter(|(name, _)| name == family).flat_map(|(_, requests)| *requests);
             rows.extend(whole.map(|request| {
-                if size > 10 { (sized(request), 1, 1) } else { (sized(request), 8, 16) }
+                if size > 10 { (sized(request), 1, 1) } else { (sized(request), 32, 32) }
             }));
             let data = [(size, *item), (1, "XGROUP CREATE jobs all $ MKSTREAM")];
             measure_group(options, report, &format!("{family} of {size}"), &data, &rows);

@@ -2,33 +2,35 @@
 
 use super::expiry::TimeForm;
 use super::hashes::{counted_fields, set_all, unless_wrong_type};
-use super::{Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Options, flags::*};
+use super::{
+    Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Items, Options, flags::*,
+};
 use crate::resp::Reply;
 use crate::store::{Millis, Text, Tx};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
-    DataCommand::new("hexpire", |tx, args, reply| expire(tx, args, reply, TimeForm::SECONDS)).arity(-6).key(Update).flags(&[WRITE, FAST]).acl(Acl::HASH)
+    DataCommand::new("hexpire", |tx, args, reply| expire(tx, args, reply, TimeForm::SECONDS)).arity(-6).key(Update).items(Items::Fields).flags(&[WRITE, FAST]).acl(Acl::HASH)
         .doc("key seconds [NX|XX|GT|LT] FIELDS numfields field...", "Makes fields of a hash expire after some seconds."),
-    DataCommand::new("hpexpire", |tx, args, reply| expire(tx, args, reply, TimeForm::MILLIS)).arity(-6).key(Update).flags(&[WRITE, FAST]).acl(Acl::HASH)
+    DataCommand::new("hpexpire", |tx, args, reply| expire(tx, args, reply, TimeForm::MILLIS)).arity(-6).key(Update).items(Items::Fields).flags(&[WRITE, FAST]).acl(Acl::HASH)
         .doc("key milliseconds [NX|XX|GT|LT] FIELDS numfields field...", "Makes fields of a hash expire after some milliseconds."),
-    DataCommand::new("hexpireat", |tx, args, reply| expire(tx, args, reply, TimeForm::UNIX_SECONDS)).arity(-6).key(Update).flags(&[WRITE, FAST]).acl(Acl::HASH)
+    DataCommand::new("hexpireat", |tx, args, reply| expire(tx, args, reply, TimeForm::UNIX_SECONDS)).arity(-6).key(Update).items(Items::Fields).flags(&[WRITE, FAST]).acl(Acl::HASH)
         .doc("key unix-time-seconds [NX|XX|GT|LT] FIELDS numfields field...", "Makes fields of a hash expire at a Unix time in seconds."),
-    DataCommand::new("hpexpireat", |tx, args, reply| expire(tx, args, reply, TimeForm::UNIX_MILLIS)).arity(-6).key(Update).flags(&[WRITE, FAST]).acl(Acl::HASH)
+    DataCommand::new("hpexpireat", |tx, args, reply| expire(tx, args, reply, TimeForm::UNIX_MILLIS)).arity(-6).key(Update).items(Items::Fields).flags(&[WRITE, FAST]).acl(Acl::HASH)
         .doc("key unix-time-milliseconds [NX|XX|GT|LT] FIELDS numfields field...", "Makes fields of a hash expire at a Unix time in milliseconds."),
-    DataCommand::new("httl", |tx, args, reply| report(tx, args, reply, TimeForm::SECONDS)).arity(-5).key(Read).flags(&[READONLY, FAST]).acl(Acl::HASH)
+    DataCommand::new("httl", |tx, args, reply| report(tx, args, reply, TimeForm::SECONDS)).arity(-5).key(Read).items(Items::Fields).flags(&[READONLY, FAST]).acl(Acl::HASH)
         .doc("key FIELDS numfields field...", "Gives the seconds that fields of a hash have left."),
-    DataCommand::new("hpttl", |tx, args, reply| report(tx, args, reply, TimeForm::MILLIS)).arity(-5).key(Read).flags(&[READONLY, FAST]).acl(Acl::HASH)
+    DataCommand::new("hpttl", |tx, args, reply| report(tx, args, reply, TimeForm::MILLIS)).arity(-5).key(Read).items(Items::Fields).flags(&[READONLY, FAST]).acl(Acl::HASH)
         .doc("key FIELDS numfields field...", "Gives the milliseconds that fields of a hash have left."),
-    DataCommand::new("hexpiretime", |tx, args, reply| report(tx, args, reply, TimeForm::UNIX_SECONDS)).arity(-5).key(Read).flags(&[READONLY, FAST]).acl(Acl::HASH)
+    DataCommand::new("hexpiretime", |tx, args, reply| report(tx, args, reply, TimeForm::UNIX_SECONDS)).arity(-5).key(Read).items(Items::Fields).flags(&[READONLY, FAST]).acl(Acl::HASH)
         .doc("key FIELDS numfields field...", "Gives the Unix times in seconds when fields of a hash expire."),
-    DataCommand::new("hpexpiretime", |tx, args, reply| report(tx, args, reply, TimeForm::UNIX_MILLIS)).arity(-5).key(Read).flags(&[READONLY, FAST]).acl(Acl::HASH)
+    DataCommand::new("hpexpiretime", |tx, args, reply| report(tx, args, reply, TimeForm::UNIX_MILLIS)).arity(-5).key(Read).items(Items::Fields).flags(&[READONLY, FAST]).acl(Acl::HASH)
         .doc("key FIELDS numfields field...", "Gives the Unix times in milliseconds when fields of a hash expire."),
-    DataCommand::new("hpersist", hpersist).arity(-5).key(Update).flags(&[WRITE, FAST]).acl(Acl::HASH)
+    DataCommand::new("hpersist", hpersist).arity(-5).key(Update).items(Items::Fields).flags(&[WRITE, FAST]).acl(Acl::HASH)
         .doc("key FIELDS numfields field...", "Stops fields of a hash from expiring."),
-    DataCommand::new("hsetex", hsetex).arity(-6).key(Update).flags(&[WRITE, DENY_OOM, FAST]).acl(Acl::HASH)
+    DataCommand::new("hsetex", hsetex).arity(-6).key(Update).items(Items::Fields).flags(&[WRITE, DENY_OOM, FAST]).acl(Acl::HASH)
         .doc("key [FNX|FXX] [(EX seconds)|(PX milliseconds)|(EXAT unix-time-seconds)|(PXAT unix-time-milliseconds)|KEEPTTL] FIELDS numfields (field value)...", "Writes fields and their expiry time, perhaps only if none or all of them exist."),
-    DataCommand::new("hgetex", hgetex).arity(-5).key(ReadUpdate).flags(&[WRITE, FAST]).acl(Acl::HASH)
+    DataCommand::new("hgetex", hgetex).arity(-5).key(ReadUpdate).items(Items::Fields).flags(&[WRITE, FAST]).acl(Acl::HASH)
         .doc("key [(EX seconds)|(PX milliseconds)|(EXAT unix-time-seconds)|(PXAT unix-time-milliseconds)|PERSIST] FIELDS numfields field...", "Reads fields of a hash, and changes when they expire."),
 ];
 
@@ -44,7 +46,7 @@ const NO_FIELDS: CommandError = CommandError::Fixed("ERR missing FIELDS argument
 const FIELDS_TWICE: CommandError =
     CommandError::Fixed("ERR FIELDS keyword specified multiple times");
 
-type Items<'a> = &'a [&'a [u8]];
+type Words<'a> = &'a [&'a [u8]];
 
 /// Takes the count that follows FIELDS, and `width` arguments for each field.
 #[inline]
@@ -53,7 +55,7 @@ fn take_fields<'a>(
     options: &mut Options<'a>,
     width: usize,
     bad_count: &'static str,
-) -> CommandResult<Items<'a>> {
+) -> CommandResult<Words<'a>> {
     let at = options.position().map_err(|_| TOO_FEW)?;
     let count = args.at_least(at, 1, CommandError::Fixed(bad_count))?;
     i32::try_from(count).map_err(|_| CommandError::Fixed(bad_count))?;
@@ -88,7 +90,7 @@ impl Condition {
 
 /// Reads what follows the time in HEXPIRE, which may come in any order.
 #[inline]
-fn parse_expire(args: Args<'_>) -> CommandResult<(Items<'_>, Option<Condition>)> {
+fn parse_expire(args: Args<'_>) -> CommandResult<(Words<'_>, Option<Condition>)> {
     const NO_FIELD: &str = "ERR FIELDS requires at least numfields and one field argument";
     const BAD_COUNT: &str = "ERR Parameter `numFields` should be greater than 0";
     let (mut options, mut fields) = (args.options(3), None);
@@ -161,7 +163,7 @@ fn hpersist(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 
 /// The arguments of HGETEX or HSETEX, which may come in any order.
 struct FieldOptions<'a> {
-    items: Items<'a>,
+    items: Words<'a>,
     /// Whether all the fields must exist, or none.
     must_exist: Option<bool>,
     /// `Some(None)` for KEEPTTL or PERSIST.

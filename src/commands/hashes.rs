@@ -3,18 +3,18 @@
 use super::float::LongDouble;
 use super::random::Picks;
 use super::scan::{self, Scan};
-use super::{Access::*, Acl, Args, CommandError, CommandResult, DataCommand, flags::*};
+use super::{Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Items, flags::*};
 use crate::resp::Reply;
 use crate::store::hash::{Hash, Slot};
 use crate::store::{Edit, Kind, Text, Tx};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
-    DataCommand::new("hget", hget).arity(3).key(Read).flags(&[READONLY, FAST]).acl(Acl::HASH)
+    DataCommand::new("hget", hget).arity(3).key(Read).items(Items::First).flags(&[READONLY, FAST]).acl(Acl::HASH)
         .doc("key field", "Reads a field of a hash."),
-    DataCommand::new("hmget", hmget).arity(-3).key(Read).flags(&[READONLY, FAST]).acl(Acl::HASH)
+    DataCommand::new("hmget", hmget).arity(-3).key(Read).items(Items::All).flags(&[READONLY, FAST]).acl(Acl::HASH)
         .doc("key field...", "Reads several fields of a hash."),
-    DataCommand::new("hexists", hexists).arity(3).key(Inspect).flags(&[READONLY, FAST]).acl(Acl::HASH)
+    DataCommand::new("hexists", hexists).arity(3).key(Inspect).items(Items::First).flags(&[READONLY, FAST]).acl(Acl::HASH)
         .doc("key field", "Says whether a hash has a field."),
     DataCommand::new("hstrlen", hstrlen).arity(3).key(Inspect).flags(&[READONLY, FAST]).acl(Acl::HASH)
         .doc("key field", "Gives the length of a field's value."),
@@ -30,19 +30,19 @@ pub const COMMANDS: &[DataCommand] = &[
         .doc("key [count [WITHVALUES]]", "Picks fields of a hash at random."),
     DataCommand::new("hscan", hscan).arity(-3).key(Read).flags(&[READONLY]).acl(Acl::HASH)
         .doc("key cursor [MATCH pattern] [COUNT count] [NOVALUES]", "Reads a hash a page at a time."),
-    DataCommand::new("hset", hset).arity(-4).key(Update).flags(&[WRITE, DENY_OOM, FAST]).acl(Acl::HASH)
+    DataCommand::new("hset", hset).arity(-4).key(Update).items(Items::First).flags(&[WRITE, DENY_OOM, FAST]).acl(Acl::HASH)
         .doc("key (field value)...", "Writes fields of a hash."),
-    DataCommand::new("hmset", hmset).arity(-4).key(Update).flags(&[WRITE, DENY_OOM, FAST]).acl(Acl::HASH)
+    DataCommand::new("hmset", hmset).arity(-4).key(Update).items(Items::First).flags(&[WRITE, DENY_OOM, FAST]).acl(Acl::HASH)
         .doc("key (field value)...", "The old form of HSET, which answers OK."),
-    DataCommand::new("hsetnx", hsetnx).arity(4).key(Insert).flags(&[WRITE, DENY_OOM, FAST]).acl(Acl::HASH)
+    DataCommand::new("hsetnx", hsetnx).arity(4).key(Insert).items(Items::First).flags(&[WRITE, DENY_OOM, FAST]).acl(Acl::HASH)
         .doc("key field value", "Writes a field if it is missing."),
-    DataCommand::new("hincrby", hincrby).arity(4).key(ReadUpdate).flags(&[WRITE, DENY_OOM, FAST]).acl(Acl::HASH)
+    DataCommand::new("hincrby", hincrby).arity(4).key(ReadUpdate).items(Items::First).flags(&[WRITE, DENY_OOM, FAST]).acl(Acl::HASH)
         .doc("key field increment", "Adds to an integer in a hash."),
-    DataCommand::new("hincrbyfloat", hincrbyfloat).arity(4).key(ReadUpdate).flags(&[WRITE, DENY_OOM, FAST]).acl(Acl::HASH)
+    DataCommand::new("hincrbyfloat", hincrbyfloat).arity(4).key(ReadUpdate).items(Items::First).flags(&[WRITE, DENY_OOM, FAST]).acl(Acl::HASH)
         .doc("key field float", "Adds to a decimal number in a hash."),
-    DataCommand::new("hdel", hdel).arity(-3).key(Delete).flags(&[WRITE, FAST]).acl(Acl::HASH)
+    DataCommand::new("hdel", hdel).arity(-3).key(Delete).items(Items::All).flags(&[WRITE, FAST]).acl(Acl::HASH)
         .doc("key field...", "Removes fields from a hash."),
-    DataCommand::new("hgetdel", hgetdel).arity(-5).key(Take).flags(&[WRITE, FAST]).acl(Acl::HASH)
+    DataCommand::new("hgetdel", hgetdel).arity(-5).key(Take).items(Items::Fields).flags(&[WRITE, FAST]).acl(Acl::HASH)
         .doc("key FIELDS numfields field...", "Reads fields of a hash and removes them."),
 ];
 

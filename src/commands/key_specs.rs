@@ -75,6 +75,36 @@ pub enum Keys {
     Custom(&'static CustomKeys),
 }
 
+/// Which arguments name fields or members of a command's key. It is only a hint for prefetching.
+#[derive(Clone, Copy, Debug)]
+pub enum Items {
+    None,
+    /// The one after the key.
+    First,
+    /// All that follow the key.
+    All,
+    Last,
+    /// Those after FIELDS and their count.
+    Fields,
+}
+
+impl Items {
+    #[inline]
+    pub fn of<'a>(self, args: Args<'a>) -> &'a [&'a [u8]] {
+        let positions = match self {
+            Self::None => return &[],
+            Self::First => 2..3,
+            Self::All => 2..args.len(),
+            Self::Last => args.len() - 1..args.len(),
+            Self::Fields => match (2..args.len()).find(|&at| args.is(at, "FIELDS")) {
+                Some(at) => at + 2..args.len(),
+                None => return &[],
+            },
+        };
+        args.0.get(positions).unwrap_or_default()
+    }
+}
+
 /// Keys that only a parser of the command's options can find.
 #[derive(Debug)]
 pub struct CustomKeys {

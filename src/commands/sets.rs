@@ -5,16 +5,18 @@ use smallvec::SmallVec;
 use super::keys::store_computed;
 use super::random::{self, Picks};
 use super::scan::{self, Scan};
-use super::{Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Keys, flags::*};
+use super::{
+    Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Items, Keys, flags::*,
+};
 use crate::resp::Reply;
 use crate::store::set::Set;
 use crate::store::{Collection, EventClass, PackLimits, Text, Tx};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
-    DataCommand::new("sadd", sadd).arity(-3).key(Insert).flags(&[WRITE, DENY_OOM, FAST]).acl(Acl::SET)
+    DataCommand::new("sadd", sadd).arity(-3).key(Insert).items(Items::All).flags(&[WRITE, DENY_OOM, FAST]).acl(Acl::SET)
         .doc("key member...", "Adds members to a set."),
-    DataCommand::new("srem", srem).arity(-3).key(Delete).flags(&[WRITE, FAST]).acl(Acl::SET)
+    DataCommand::new("srem", srem).arity(-3).key(Delete).items(Items::All).flags(&[WRITE, FAST]).acl(Acl::SET)
         .doc("key member...", "Removes members from a set."),
     DataCommand::new("smove", smove).arity(4).keys(Keys::FIRST_TWO, &[Take, Insert]).flags(&[WRITE, FAST]).acl(Acl::SET)
         .doc("source destination member", "Moves a member from one set to another."),
@@ -22,9 +24,9 @@ pub const COMMANDS: &[DataCommand] = &[
         .doc("key [count]", "Takes members from a set at random."),
     DataCommand::new("scard", scard).arity(2).key(Inspect).flags(&[READONLY, FAST]).acl(Acl::SET)
         .doc("key", "Counts the members of a set."),
-    DataCommand::new("sismember", sismember).arity(3).key(Inspect).flags(&[READONLY, FAST]).acl(Acl::SET)
+    DataCommand::new("sismember", sismember).arity(3).key(Inspect).items(Items::First).flags(&[READONLY, FAST]).acl(Acl::SET)
         .doc("key member", "Says whether a set has a member."),
-    DataCommand::new("smismember", smismember).arity(-3).key(Read).flags(&[READONLY, FAST]).acl(Acl::SET)
+    DataCommand::new("smismember", smismember).arity(-3).key(Read).items(Items::All).flags(&[READONLY, FAST]).acl(Acl::SET)
         .doc("key member...", "Says which of some members a set has."),
     DataCommand::new("smembers", smembers).arity(2).key(Read).flags(&[READONLY, UNORDERED]).acl(Acl::SET)
         .doc("key", "Lists the members of a set."),

@@ -4,7 +4,7 @@ use super::acl::Acl;
 use super::args::Args;
 use super::error::CommandResult;
 use super::flags::{Flags, LOADING, MOVABLE_KEYS, STALE};
-use super::key_specs::{Access, Channels, KeySpec, Keys};
+use super::key_specs::{Access, Channels, Items, KeySpec, Keys};
 use crate::resp::Reply;
 use crate::store::Tx;
 
@@ -21,6 +21,7 @@ pub struct Spec {
     /// The categories that the row states. [`Self::categories`] adds those that the flags imply.
     acl: Acl,
     pub keys: Keys,
+    pub items: Items,
     /// The access to the first key, and to each of the others.
     access: [Access; 2],
     /// Gives the access in one request, where it depends on the arguments.
@@ -45,6 +46,7 @@ impl Spec {
             flags: Flags::empty(),
             acl: Acl::empty(),
             keys: Keys::None,
+            items: Items::None,
             access: [Access::Inspect; 2],
             access_by: None,
             reads_by_pattern: None,
@@ -141,6 +143,11 @@ impl<H: Copy> Command<H> {
             Keys::None | Keys::Range { .. } => self,
             Keys::Counted { .. } | Keys::Custom(_) => self.flags(&[MOVABLE_KEYS]),
         }
+    }
+
+    pub const fn items(mut self, items: Items) -> Self {
+        self.spec.items = items;
+        self
     }
 
     pub const fn access_by(mut self, access: fn(Args<'_>) -> Access) -> Self {

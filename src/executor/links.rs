@@ -201,7 +201,7 @@ impl Executor {
         while let Ok(Parsed::Request(request_len)) =
             RequestParser::default().parse(&window[len..], RequestLimits::NONE, &mut args)
         {
-            args.get(1).inspect(|key| keys.add(key));
+            args.get(1).inspect(|key| keys.add(key, &[]));
             args.clear();
             len += request_len;
         }

@@ -94,7 +94,8 @@ impl Executor {
         for args in requests {
             let command = self.table.find(args);
             if is_worth_prefetching && let Some(command) = command {
-                command.spec.keys.leading(args).iter().for_each(|key| prefetch.add(key));
+                let (keys, items) = (command.spec.keys.leading(args), command.spec.items.of(args));
+                keys.iter().for_each(|key| prefetch.add(key, items));
             }
             commands.push(command);
         }

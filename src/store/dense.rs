@@ -42,6 +42,14 @@ impl Dense {
         self.index.find(hash, |at| self.name(*at as usize) == name).map(|at| *at as usize)
     }
 
+    /// Starts loading the item that most likely has this hash, and gives its position.
+    #[inline]
+    pub fn prefetch_item(&self, hash: u64) -> Option<usize> {
+        let at = *self.index.find(hash, |_| true)? as usize;
+        self.items.prefetch(at);
+        Some(at)
+    }
+
     #[inline]
     pub fn get(&self, at: usize) -> Parts<'_> {
         self.items.get(at)

@@ -87,6 +87,23 @@ impl Form {
         }
     }
 
+    #[inline]
+    pub fn prefetch_buffer(&self) {
+        if let Self::Packed(packed) = self {
+            packed.prefetch();
+        }
+    }
+
+    #[inline]
+    pub fn prefetch_item(&self, hash: u64) {
+        if let Self::Large(large) = self
+            && let Some(at) = large.items.prefetch_item(hash)
+            && let Some(expiries) = large.expiries()
+        {
+            expiries.prefetch(at);
+        }
+    }
+
     pub fn encoding(&self) -> &'static str {
         match self {
             Self::Packed(packed) if packed.holds_ascending_ints() => "intset",

@@ -4,6 +4,7 @@
 //! in slots as wide as its longest, and reading one touches one place in memory. Only where that
 //! would waste more than a handle takes does each pair of the chunk get a block of its own.
 
+use super::cache_lines::prefetch;
 use super::slab::Bytes;
 
 /// Few enough that the slab has a close size for a chunk, and that laying it out again is quick.
@@ -258,6 +259,16 @@ impl Pairs {
     #[inline]
     pub fn get(&self, at: usize) -> Parts<'_> {
         self.0[at / CHUNK].get(at % CHUNK)
+    }
+
+    #[inline]
+    pub fn prefetch(&self, at: usize) {
+        match &self.0[at / CHUNK] {
+            Chunk::Slots { bytes, width, .. } => {
+                prefetch(&bytes[at % CHUNK * usize::from(*width)..], usize::from(*width));
+            }
+            Chunk::Blocks(blocks) => blocks[at % CHUNK].0.prefetch(),
+        }
     }
 
     #[inline]

@@ -36,6 +36,14 @@ pub trait Collection: Clone + Default + Send {
         None
     }
 
+    /// Starts loading the buffer of a small collection.
+    #[inline]
+    fn prefetch_buffer(&self) {}
+
+    /// Starts loading the item of a large collection whose name has this hash.
+    #[inline]
+    fn prefetch_item(&self, _hash: u64) {}
+
     /// The name that OBJECT ENCODING gives.
     fn encoding(&self) -> &'static str;
 
@@ -120,6 +128,22 @@ macro_rules! collections {
                 match self {
                     Self::String(_) => 1,
                     $(Self::$type(value) => value.len()),*
+                }
+            }
+
+            #[inline]
+            pub(super) fn prefetch_buffer(self) {
+                match self {
+                    Self::String(_) => {}
+                    $(Self::$type(value) => value.prefetch_buffer()),*
+                }
+            }
+
+            #[inline]
+            pub(super) fn prefetch_item(self, hash: u64) {
+                match self {
+                    Self::String(_) => {}
+                    $(Self::$type(value) => value.prefetch_item(hash)),*
                 }
             }
 

@@ -5,20 +5,22 @@ use smallvec::SmallVec;
 use super::grid::{geohash_text, point_of, score_of};
 use super::sphere::{Point, distance};
 use super::words::{parse_point, parse_unit, write_distance, write_point};
-use crate::commands::{Access::*, Acl, Args, CommandError, CommandResult, DataCommand, flags::*};
+use crate::commands::{
+    Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Items, flags::*,
+};
 use crate::resp::Reply;
 use crate::store::sorted_set::SortedSet;
 use crate::store::{Collection, Tx};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
-    DataCommand::new("geoadd", geoadd).arity(-5).key(Update).flags(&[WRITE, DENY_OOM, QUICK]).acl(Acl::GEO)
+    DataCommand::new("geoadd", geoadd).arity(-5).key(Update).items(Items::Last).flags(&[WRITE, DENY_OOM, QUICK]).acl(Acl::GEO)
         .doc("key [NX|XX] [CH] (longitude latitude member)...", "Adds members or moves them."),
-    DataCommand::new("geopos", geopos).arity(-2).key(Read).flags(&[READONLY, QUICK]).acl(Acl::GEO)
+    DataCommand::new("geopos", geopos).arity(-2).key(Read).items(Items::All).flags(&[READONLY, QUICK]).acl(Acl::GEO)
         .doc("key [member...]", "Gives the longitudes and latitudes of members."),
-    DataCommand::new("geohash", geohash).arity(-2).key(Read).flags(&[READONLY, QUICK]).acl(Acl::GEO)
+    DataCommand::new("geohash", geohash).arity(-2).key(Read).items(Items::All).flags(&[READONLY, QUICK]).acl(Acl::GEO)
         .doc("key [member...]", "Gives the standard geohashes of members."),
-    DataCommand::new("geodist", geodist).arity(-4).key(Read).flags(&[READONLY, QUICK]).acl(Acl::GEO)
+    DataCommand::new("geodist", geodist).arity(-4).key(Read).items(Items::All).flags(&[READONLY, QUICK]).acl(Acl::GEO)
         .doc("key member member [M|KM|FT|MI]", "Gives the distance between two members."),
 ];
 

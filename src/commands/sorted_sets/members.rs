@@ -5,7 +5,9 @@ use smallvec::SmallVec;
 use super::replies::Shape;
 use crate::commands::random::Picks;
 use crate::commands::scan::{self, Scan};
-use crate::commands::{Access::*, Acl, Args, CommandError, CommandResult, DataCommand, flags::*};
+use crate::commands::{
+    Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Items, flags::*,
+};
 use crate::resp::Reply;
 use crate::resp::number::{parse_double, spell_17_digits, spell_double};
 use crate::store::sorted_set::Direction::{Ascending, Descending};
@@ -14,21 +16,21 @@ use crate::store::{Collection, Tx};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
-    DataCommand::new("zadd", zadd).arity(-4).key(Update).flags(&[WRITE, DENY_OOM, FAST]).acl(Acl::SORTEDSET)
+    DataCommand::new("zadd", zadd).arity(-4).key(Update).items(Items::Last).flags(&[WRITE, DENY_OOM, FAST]).acl(Acl::SORTEDSET)
         .doc("key [NX|XX] [GT|LT] [CH] [INCR] (score member)...", "Adds members or changes their scores."),
-    DataCommand::new("zincrby", zincrby).arity(4).key(ReadUpdate).flags(&[WRITE, DENY_OOM, FAST]).acl(Acl::SORTEDSET)
+    DataCommand::new("zincrby", zincrby).arity(4).key(ReadUpdate).items(Items::Last).flags(&[WRITE, DENY_OOM, FAST]).acl(Acl::SORTEDSET)
         .doc("key score member", "Adds to a member's score."),
-    DataCommand::new("zrem", zrem).arity(-3).key(Delete).flags(&[WRITE, FAST]).acl(Acl::SORTEDSET)
+    DataCommand::new("zrem", zrem).arity(-3).key(Delete).items(Items::All).flags(&[WRITE, FAST]).acl(Acl::SORTEDSET)
         .doc("key member...", "Removes members."),
     DataCommand::new("zcard", zcard).arity(2).key(Inspect).flags(&[READONLY, FAST]).acl(Acl::SORTEDSET)
         .doc("key", "Counts the members."),
-    DataCommand::new("zscore", zscore).arity(3).key(Read).flags(&[READONLY, FAST]).acl(Acl::SORTEDSET)
+    DataCommand::new("zscore", zscore).arity(3).key(Read).items(Items::First).flags(&[READONLY, FAST]).acl(Acl::SORTEDSET)
         .doc("key member", "Gives a member's score."),
-    DataCommand::new("zmscore", zmscore).arity(-3).key(Read).flags(&[READONLY, FAST]).acl(Acl::SORTEDSET)
+    DataCommand::new("zmscore", zmscore).arity(-3).key(Read).items(Items::All).flags(&[READONLY, FAST]).acl(Acl::SORTEDSET)
         .doc("key member...", "Gives the scores of several members."),
-    DataCommand::new("zrank", |tx, args, reply| rank(tx, args, reply, Ascending)).arity(-3).key(Read).flags(&[READONLY, FAST]).acl(Acl::SORTEDSET)
+    DataCommand::new("zrank", |tx, args, reply| rank(tx, args, reply, Ascending)).arity(-3).key(Read).items(Items::First).flags(&[READONLY, FAST]).acl(Acl::SORTEDSET)
         .doc("key member [WITHSCORE]", "Gives a member's place from the lowest score."),
-    DataCommand::new("zrevrank", |tx, args, reply| rank(tx, args, reply, Descending)).arity(-3).key(Read).flags(&[READONLY, FAST]).acl(Acl::SORTEDSET)
+    DataCommand::new("zrevrank", |tx, args, reply| rank(tx, args, reply, Descending)).arity(-3).key(Read).items(Items::First).flags(&[READONLY, FAST]).acl(Acl::SORTEDSET)
         .doc("key member [WITHSCORE]", "Gives a member's place from the highest score."),
     DataCommand::new("zrandmember", zrandmember).arity(-2).key(Read).flags(&[READONLY]).acl(Acl::SORTEDSET)
         .doc("key [count [WITHSCORES]]", "Picks members, with repeats if the count is negative."),

@@ -14,6 +14,7 @@ use std::cell::Cell;
 use std::marker::PhantomData;
 use std::ptr::{self, NonNull};
 
+use super::cache_lines::prefetch_at;
 use super::hash::Hash;
 use super::list::List;
 use super::set::Set;
@@ -218,14 +219,9 @@ impl Entry {
     /// Asks the processor to load the entry, without waiting for it.
     #[inline]
     pub(super) fn prefetch(&self) {
-        #[cfg(target_arch = "x86_64")]
-        // SAFETY: a prefetch is only a hint, and SSE is part of x86-64.
-        unsafe {
-            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
-            // Even a small entry may lie in two cache lines.
-            _mm_prefetch::<_MM_HINT_T0>(self.at(0));
-            _mm_prefetch::<_MM_HINT_T0>(self.at(39));
-        }
+        // Even a small entry may lie in two cache lines.
+        prefetch_at(self.at(0));
+        prefetch_at(self.at(39));
     }
 
     /// False for an integer, and for a string that lies within the entry.

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::store::Millis;
+use crate::store::cache_lines::prefetch;
 use crate::store::sorted_set::tree::{Key, Node};
 
 /// Room for times is made for this many positions at once, and only where one is set.
@@ -33,6 +34,12 @@ impl Expiries {
     #[inline]
     pub fn get(&self, at: usize) -> Option<Millis> {
         self.by_position.get(at / CHUNK)?.get(at % CHUNK).copied().filter(|&time| time != 0)
+    }
+
+    #[inline]
+    pub fn prefetch(&self, at: usize) {
+        let times = self.by_position.get(at / CHUNK).and_then(|chunk| chunk.get(at % CHUNK..));
+        prefetch(times.unwrap_or_default(), 1);
     }
 
     /// The time and position of the field that expires after `rank` others.

@@ -280,6 +280,16 @@ impl Collection for Hash {
         }
     }
 
+    #[inline]
+    fn prefetch_buffer(&self) {
+        self.0.prefetch_buffer();
+    }
+
+    #[inline]
+    fn prefetch_item(&self, hash: u64) {
+        self.0.prefetch_item(hash);
+    }
+
     fn encoding(&self) -> &'static str {
         self.0.encoding()
     }

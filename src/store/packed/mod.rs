@@ -60,6 +60,11 @@ impl<const TWO_WAY: bool> Packed<TWO_WAY> {
         self.body().len()
     }
 
+    #[inline]
+    pub fn prefetch(&self) {
+        self.0.prefetch();
+    }
+
     pub fn memory_usage(&self) -> usize {
         self.0.len()
     }

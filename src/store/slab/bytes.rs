@@ -4,6 +4,7 @@ use std::ops::{Deref, DerefMut, Range};
 use std::ptr::{self, NonNull};
 
 use super::classes::{Class, MAX_BLOCK_BYTES};
+use crate::store::cache_lines::prefetch;
 
 const ADDRESS_BITS: u32 = 48;
 /// In place of the length of a buffer that is too long for the slab. Its block starts with that.
@@ -74,6 +75,13 @@ impl Bytes {
                 *self = new;
             }
         }
+    }
+
+    /// Starts loading the first bytes.
+    #[inline]
+    pub fn prefetch(&self) {
+        const BYTES: usize = 256;
+        prefetch(self, BYTES);
     }
 
     /// Cuts the buffer short, or adds zeros.

@@ -30,19 +30,24 @@ fn is_before<'a>(slots: &'a Slots, slot: u32, (member, score): Item<'a>) -> impl
     }
 }
 
-/// The same as `<`, without a call for short names, since rankings are full of ties.
+/// The same as `<`, with no loop or call for most names, since rankings are full of ties.
 #[inline]
-fn sorts_before(mut name: &[u8], mut other: &[u8]) -> bool {
-    while let (Some((word, rest)), Some((other_word, other_rest))) =
-        (name.split_first_chunk(), other.split_first_chunk())
-    {
-        if word != other_word {
-            return u64::from_be_bytes(*word) < u64::from_be_bytes(*other_word);
-        }
-        (name, other) = (rest, other_rest);
+fn sorts_before(name: &[u8], other: &[u8]) -> bool {
+    let (head, other_head) = (head_of(name), head_of(other));
+    if head == other_head { name < other } else { head < other_head }
+}
+
+/// The first eight bytes, padded with zeros, as a number that sorts as they do.
+#[inline]
+fn head_of(name: &[u8]) -> u64 {
+    if let Some(word) = name.first_chunk() {
+        u64::from_be_bytes(*word)
+    } else if let (Some(first), Some(last)) = (name.first_chunk(), name.last_chunk()) {
+        let half = |bytes: &[u8; 4]| u64::from(u32::from_be_bytes(*bytes));
+        half(first) << 32 | half(last) << (64 - 8 * name.len())
+    } else {
+        name.iter().zip([56, 48, 40]).map(|(&byte, shift)| u64::from(byte) << shift).sum()
     }
-    let differing = name.iter().zip(other).find(|(byte, other_byte)| byte != other_byte);
-    differing.map_or(name.len() < other.len(), |(byte, other_byte)| byte < other_byte)
 }
 
 #[inline]
@@ -66,6 +71,11 @@ impl Large {
     #[inline]
     fn find(&self, hash: u64, member: &[u8]) -> Option<u32> {
         self.by_name.find(hash, |&slot| self.slots.member(slot) == member).copied()
+    }
+
+    #[inline]
+    pub fn prefetch_item(&self, hash: u64) {
+        self.by_name.find(hash, |_| true).into_iter().for_each(|&slot| self.slots.prefetch(slot));
     }
 
     #[inline]
@@ -206,5 +216,21 @@ impl<'a> Items<'a> {
         }
         let key = if ascends { self.leaf.split_off_first() } else { self.leaf.split_off_last() }?;
         Some((self.set.slots.member(key.slot), key.score))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_of_every_length_sort_by_their_bytes() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut name = || Vec::from_iter((0..rng.usize(..11)).map(|_| [0, 1, 255][rng.usize(..3)]));
+        for _ in 0..20_000 {
+            let (start, ends) = (name(), [name(), name()]);
+            let [one, other] = ends.map(|end| [&start[..], &end[..end.len() / 3]].concat());
+            assert_eq!(sorts_before(&one, &other), one < other, "{one:?} {other:?}");
+        }
     }
 }

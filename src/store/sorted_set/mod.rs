@@ -249,6 +249,20 @@ impl Collection for SortedSet {
         }
     }
 
+    #[inline]
+    fn prefetch_buffer(&self) {
+        if let Form::Small(small) = &self.0 {
+            small.prefetch();
+        }
+    }
+
+    #[inline]
+    fn prefetch_item(&self, hash: u64) {
+        if let Form::Large(large) = &self.0 {
+            large.prefetch_item(hash);
+        }
+    }
+
     fn encoding(&self) -> &'static str {
         match self.0 {
             Form::Small(_) => "listpack",

@@ -46,6 +46,11 @@ impl Slots {
     }
 
     #[inline]
+    pub fn prefetch(&self, number: u32) {
+        self.all.prefetch(number as usize);
+    }
+
+    #[inline]
     pub fn is_vacant(&self, number: u32) -> bool {
         self.score(number).is_nan()
     }

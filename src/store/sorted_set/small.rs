@@ -49,6 +49,11 @@ impl Small {
         self.0.last().map_or(0, |&count| count.into())
     }
 
+    #[inline]
+    pub fn prefetch(&self) {
+        self.0.prefetch();
+    }
+
     pub fn memory_usage(&self) -> usize {
         self.0.len()
     }

@@ -5,6 +5,8 @@
 
 use std::ops::Range;
 
+use crate::store::cache_lines::prefetch;
+
 /// Tests use narrow nodes, to reach several levels with few keys.
 const MAX_KEYS: usize = if cfg!(test) { 8 } else { 64 };
 const MAX_CHILDREN: usize = if cfg!(test) { 8 } else { 32 };
@@ -40,16 +42,19 @@ trait Seek {
     fn key(&self, keys: &[Key]) -> usize;
 }
 
+/// It loads a whole node at once, since each step of a binary search would wait for its own line.
 struct ByOrder<F>(F);
 
 impl<F: Fn(Key) -> bool> Seek for ByOrder<F> {
     #[inline]
     fn child(&mut self, children: &[Child]) -> usize {
+        prefetch(children, usize::MAX);
         children[..children.len() - 1].partition_point(|child| self.0(child.last))
     }
 
     #[inline]
     fn key(&self, keys: &[Key]) -> usize {
+        prefetch(keys, usize::MAX);
         keys.partition_point(|&key| self.0(key))
     }
 }

@@ -8,7 +8,7 @@ mod deadlines;
 mod sampling;
 
 use super::Millis;
-use super::hashing::Prehash;
+use super::hashing::{Prehash, finish_all};
 use super::slab::Slab;
 use deadlines::Deadlines;
 pub(super) use deadlines::Expiring;
@@ -98,7 +98,8 @@ fn with_hashes<T>(
 ) -> impl Iterator<Item = (T, u64)> {
     // Reading the names in a short loop of its own lets their cache misses overlap.
     let prehashes: Vec<_> = items.iter().map(rehash).collect();
-    let hashes: Vec<_> = prehashes.into_iter().map(Prehash::finish).collect();
+    let mut hashes = Vec::with_capacity(prehashes.len());
+    finish_all(&prehashes, |hash| hashes.push(hash));
     items.into_iter().zip(hashes)
 }
 
