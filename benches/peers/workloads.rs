@@ -121,6 +121,8 @@ pub fn others() -> Vec<Work> {
         let work = Work::new("scripts that raise", name, "EVALSHA SHA 1 account:<10000> many");
         rows.push(Work { fails: true, ..work.script(body) });
     }
+    let flood = "EVAL \"return redis.call('INCRBY', KEYS[1], <i>)\" 1 account:<10000>";
+    rows.push(Work::new("a flood of distinct bodies", "EVAL with its amount in the body", flood));
     for (connections, depth) in [(1, 1), (1, 32), (1000, 1)] {
         for work in [transfer(), get.clone()] {
             let name = format!("{}: {connections} at depth {depth}", work.name);
