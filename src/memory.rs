@@ -10,6 +10,7 @@ use std::ffi::{CStr, c_char, c_void};
 use std::sync::atomic::{AtomicBool, AtomicIsize, Ordering::Relaxed};
 
 use mimalloc::MiMalloc;
+use rustix::mm::{Advice, madvise};
 
 /// The allocator's name, for INFO.
 pub const ALLOCATOR: &str = "mimalloc";
@@ -19,6 +20,11 @@ const REPORT_STEP: usize = 32 * 1024;
 
 /// Partly used huge pages waste some 5 MiB, which stops mattering at this size.
 const HUGE_PAGES_FROM: isize = 256 << 20;
+
+/// The allocator unmaps a block of over this size as it is freed.
+const MAPPED_BYTES: usize = 32 << 20;
+/// A thread that frees in the background lets others run after this much, which takes about 0.3 ms.
+const FREED_PER_TURN: usize = 512 << 10;
 
 static TOTAL: AtomicIsize = AtomicIsize::new(0);
 /// The most that was in use since [`has_shrunk`] last looked, and since it last said yes.
@@ -38,6 +44,8 @@ thread_local! {
     /// 0 until the thread's first report and after its last, so that nothing stays unreported.
     static STEP: Cell<usize> = const { Cell::new(0) };
     static LAST_REPORT: ReportAtExit = const { ReportAtExit };
+    /// After [`yield_while_freeing`]: the balance at the thread's last yield.
+    static YIELDED_AT: Cell<Option<isize>> = const { Cell::new(None) };
 }
 
 struct ReportAtExit;
@@ -149,7 +157,7 @@ pub fn release_unused() {
     collect(true);
 }
 
-/// From now on only [`release_unused`] gives pages back, but for those of blocks over 32 MiB. The
+/// From now on only [`release_unused`] gives pages back, but for those of huge blocks. The
 /// allocator would do it in whichever thread allocates next, and that may be serving clients.
 pub fn release_only_when_asked() {
     const A_YEAR_IN_MS: std::ffi::c_long = 365 * 24 * 3_600_000;
@@ -158,6 +166,29 @@ pub fn release_only_when_asked() {
         libmimalloc_sys::mi_option_set(libmimalloc_sys::mi_option_purge_delay, A_YEAR_IN_MS);
         // In KiB. By default only whole huge pages go back, and scattered deletions empty none.
         libmimalloc_sys::mi_option_set(libmimalloc_sys::mi_option_arena_purge_min_size, 64);
+    }
+}
+
+/// Makes this thread give up its core now and then as it frees memory. A thread that serves clients
+/// would otherwise wait behind it for a whole tick of the scheduler.
+pub fn yield_while_freeing() {
+    YIELDED_AT.set(Some(BALANCE.get()));
+}
+
+/// Gives the pages of a huge block back a few at a time. Unmapping them all at once would lock the
+/// address space for 30 ms a gigabyte, against every thread that starts, ends or maps memory.
+///
+/// # Safety
+/// The block's bytes must not be read again.
+#[cold]
+unsafe fn release_in_pieces(block: *mut u8, size: usize) {
+    const PIECE: usize = 4 << 20;
+    for offset in (block.align_offset(PIECE)..size - PIECE).step_by(PIECE) {
+        // SAFETY: the piece is whole pages within the block. A failure only leaves them in place.
+        let _ = unsafe { madvise(block.add(offset).cast(), PIECE, Advice::LinuxDontNeed) };
+        if YIELDED_AT.get().is_some() {
+            std::thread::yield_now();
+        }
     }
 }
 
@@ -221,6 +252,10 @@ fn report(balance: isize) {
     if STEP.get() == 0 && LAST_REPORT.try_with(|_| ()).is_ok() {
         STEP.set(REPORT_STEP);
     }
+    if YIELDED_AT.get().is_some_and(|at| at.abs_diff(balance) >= FREED_PER_TURN) {
+        YIELDED_AT.set(Some(balance));
+        std::thread::yield_now();
+    }
     let total = TOTAL.fetch_add(change, Relaxed) + change;
     if total > RECENT_PEAK.load(Relaxed) {
         RECENT_PEAK.store(total, Relaxed);
@@ -266,6 +301,10 @@ unsafe impl GlobalAlloc for Counting {
 
     #[inline]
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        if layout.size() > MAPPED_BYTES {
+            // SAFETY: the caller is done with the block.
+            unsafe { release_in_pieces(block, layout.size()) };
+        }
         count(-(layout.size() as isize));
         // SAFETY: the caller's contract is passed on.
         unsafe { MiMalloc.dealloc(block, layout) }

@@ -4,6 +4,8 @@ use std::fmt;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use sha1::{Digest, Sha1};
+
 use super::lua::Handle;
 use super::source::InputUses;
 use super::{Flags, Outcome};
@@ -12,10 +14,9 @@ use super::{Flags, Outcome};
 pub type Sha = [u8; 40];
 
 pub fn sha_of(text: &[u8]) -> Sha {
-    let digest = sha1_smol::Sha1::from(text).digest().bytes();
-    std::array::from_fn(|at| {
-        b"0123456789abcdef"[usize::from(digest[at / 2] >> if at % 2 == 0 { 4 } else { 0 } & 15)]
-    })
+    let mut sha = [0; 40];
+    hex::encode_to_slice(Sha1::digest(text), &mut sha).expect("a digest has 20 bytes");
+    sha
 }
 
 /// Something that [`super::Vm::run`] can run: a script or a library's function.

@@ -119,7 +119,7 @@ impl Vm {
             function,
             inputs: Inputs::Globals { guarded },
             input_uses: inputs.map_or(UNKNOWN_USES, |inputs| inputs.of_script()),
-            label: String::from_utf8_lossy(&sha).into_owned(),
+            label: str::from_utf8(&sha).expect("it is hexadecimal").into(),
             flags,
             stats: Stats::default(),
         };

@@ -147,7 +147,7 @@ impl Chunk {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn get(&self, at: usize) -> Parts<'_> {
         match self {
             Self::Slots { bytes, width, .. } => read_slot(&bytes[at * usize::from(*width)..]),

@@ -44,9 +44,11 @@ fn drop_in_background(garbage: impl Send + 'static) {
     static QUEUE: LazyLock<SyncSender<Box<dyn Send>>> = LazyLock::new(|| {
         let (queue, waiting) = sync_channel(MAX_WAITING);
         // Without the thread the channel is closed, and callers free their own.
-        let _ = std::thread::Builder::new()
-            .name("reclaim".into())
-            .spawn(pinned(Work::Background, || waiting.into_iter().for_each(drop)));
+        let job = pinned(Work::Background, || {
+            crate::memory::yield_while_freeing();
+            waiting.into_iter().for_each(drop);
+        });
+        let _ = std::thread::Builder::new().name("reclaim".into()).spawn(job);
         queue
     });
     let _ = QUEUE.try_send(Box::new(garbage));

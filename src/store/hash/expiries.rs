@@ -68,7 +68,7 @@ impl Expiries {
             return;
         }
         if let Some(time) = old {
-            self.by_time.remove(is_before(key_of(time, at)));
+            self.by_time.remove(at as u32, is_before(key_of(time, at)));
             self.len -= 1;
         }
         if let Some(time) = expiry {

@@ -136,7 +136,7 @@ impl Large {
         let Some(score) = decide(old) else { return (old, None) };
         let slot = match found {
             Some((slot, old)) => {
-                self.by_order.remove(is_before(&self.slots, slot, (member, old)));
+                self.by_order.remove(slot, is_before(&self.slots, slot, (member, old)));
                 self.slots.set_score(slot, score);
                 slot
             }
@@ -154,7 +154,7 @@ impl Large {
         let is_it = |&slot: &u32| self.slots.member(slot) == member;
         let slot = self.by_name.remove(hash_bytes(member), is_it, rehash(&self.slots))?;
         let score = self.slots.score(slot);
-        self.by_order.remove(is_before(&self.slots, slot, (member, score)));
+        self.by_order.remove(slot, is_before(&self.slots, slot, (member, score)));
         self.slots.vacate(slot);
         self.compact();
         Some(score)

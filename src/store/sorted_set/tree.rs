@@ -59,6 +59,21 @@ impl<F: Fn(Key) -> bool> Seek for ByOrder<F> {
     }
 }
 
+/// Finds a key that is there. Within its leaf the slot is enough, and that reads no member.
+struct BySlot<F>(u32, ByOrder<F>);
+
+impl<F: Fn(Key) -> bool> Seek for BySlot<F> {
+    #[inline]
+    fn child(&mut self, children: &[Child]) -> usize {
+        self.1.child(children)
+    }
+
+    #[inline]
+    fn key(&self, keys: &[Key]) -> usize {
+        keys.iter().position(|key| { key.slot } == self.0).expect("the key is in the tree")
+    }
+}
+
 struct ByRank(usize);
 
 impl Seek for ByRank {
@@ -122,10 +137,10 @@ impl Node {
         });
     }
 
-    /// Removes the first key that is not before.
+    /// Removes the first key that is not before, which has this slot.
     #[inline]
-    pub fn remove(&mut self, is_before: impl Fn(Key) -> bool) {
-        self.change(ByOrder(is_before), |keys, at| _ = keys.remove(at));
+    pub fn remove(&mut self, slot: u32, is_before: impl Fn(Key) -> bool) {
+        self.change(BySlot(slot, ByOrder(is_before)), |keys, at| _ = keys.remove(at));
     }
 
     /// Changes the slot of the first key that is not before.
