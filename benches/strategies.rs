@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use criterion::{BenchmarkId, Criterion, SamplingMode, Throughput};
 use tidelock::resp::Frame;
-use tidelock::resp::number::{parse_int, spell_int};
+use tidelock::resp::number::{format_int, parse_int};
 use tidelock::tools::compare::{Approach, Figures, Round, Settings};
 use tidelock::tools::{
     Connection, Contention, Driver, Request, Result, Scenario, Strategy, Target, Workload,
@@ -63,8 +63,8 @@ impl Driver for NativeTransfer {
         }
 
         server.send(&["MULTI"]);
-        server.send(&[&b"SET"[..], from, &spell_int(balance(0) - amount), b"KEEPTTL"]);
-        server.send(&[&b"SET"[..], to, &spell_int(balance(1) + amount), b"KEEPTTL"]);
+        server.send(&[&b"SET"[..], from, &format_int(balance(0) - amount), b"KEEPTTL"]);
+        server.send(&[&b"SET"[..], to, &format_int(balance(1) + amount), b"KEEPTTL"]);
         server.send(&["EXEC"]);
         server.flush()?;
         self.watching = false;

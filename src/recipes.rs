@@ -5,6 +5,8 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
+use crate::script::sha_of;
+
 const MAX_FILE_BYTES: u64 = 16 << 20;
 
 macro_rules! built_in {
@@ -43,7 +45,7 @@ pub struct Recipe {
 impl Recipe {
     /// What `sha1sum` gives for the file.
     pub fn sha(&self) -> String {
-        sha1_smol::Sha1::from(&self.source).digest().to_string()
+        sha_of(&self.source).escape_ascii().to_string()
     }
 
     pub fn purpose(&self) -> String {

@@ -40,6 +40,6 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
 
     assert_eq!(words::split(words::quote(input).as_bytes()), Some(vec![input.to_vec()]));
     if let Some(value) = number::parse_double(input) {
-        assert_eq!(number::parse_double(&number::spell_double(value)), Some(value));
+        assert_eq!(number::parse_double(&number::format_double(value)), Some(value));
     }
 });

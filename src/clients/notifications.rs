@@ -3,7 +3,7 @@
 use super::outbox::{self, Outbox};
 use super::pubsub::{self, PubSub, SubscriptionKind};
 use crate::config::{Config, EventClass, OutputLimit};
-use crate::resp::number::spell_int;
+use crate::resp::number::format_int;
 use crate::resp::write_bulk;
 use crate::store::{Event, Events};
 
@@ -94,7 +94,7 @@ impl Sender<'_> {
         channel.extend_from_slice(prefix.as_bytes());
         match event.db {
             db @ 0..10 => channel.push(b'0' + db as u8),
-            db => channel.extend_from_slice(&spell_int(db as i64)),
+            db => channel.extend_from_slice(&format_int(db as i64)),
         }
         channel.extend_from_slice(b"__:");
         subject.iter().for_each(|part| channel.extend_from_slice(part));
@@ -114,7 +114,7 @@ impl Sender<'_> {
 fn with_lengths<'a>(items: impl Iterator<Item = &'a [u8]>) -> Vec<u8> {
     let mut text = Vec::with_capacity(64);
     for item in items {
-        for part in [&spell_int(item.len() as i64), &b":"[..], item, b","] {
+        for part in [&format_int(item.len() as i64), &b":"[..], item, b","] {
             text.extend_from_slice(part);
         }
     }

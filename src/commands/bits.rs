@@ -11,7 +11,7 @@ use super::string_values::{bytes_of, current, patch};
 use super::{Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Keys, flags::*};
 use crate::resp::Reply;
 use crate::resp::number::parse_int;
-use crate::store::{Effects, EventClass, Spelled, Text, Tx, Value, ValueRef};
+use crate::store::{Effects, EventClass, Text, TextBytes, Tx, Value, ValueRef};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
@@ -202,7 +202,7 @@ fn join(result: &mut [u8], source: &[u8], join: impl Fn(u8, u8) -> u8) {
 }
 
 #[inline(always)]
-fn apply(operator: Operator, sources: &[Spelled<'_>]) -> Vec<u8> {
+fn apply(operator: Operator, sources: &[TextBytes<'_>]) -> Vec<u8> {
     let len = sources.iter().map(|source| source.len()).max().unwrap_or(0);
     let mut result = Vec::with_capacity(len);
     let mut repeated = Vec::new();

@@ -49,7 +49,7 @@ impl LongDouble {
     }
 
     /// A finite value to 17 decimal places, without trailing zeros or an exponent.
-    pub fn spell(self) -> Vec<u8> {
+    pub fn to_text(self) -> Vec<u8> {
         let bits = self.0.to_bits();
         // The value is `mantissa / 2^shift`.
         let (mantissa, shift) =
@@ -107,7 +107,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn sums_are_spelled_as_redis_spells_them() {
+    fn sums_are_formatted_as_in_redis() {
         for (a, b, sum) in [
             ("0.1", "0.2", "0.3"),
             ("10.50", "0.1", "10.6"),
@@ -119,7 +119,7 @@ mod tests {
             ("-9223372036854775808", "0x10", "-9223372036854775792"),
         ] {
             let [a, b] = [a, b].map(|text| LongDouble::parse(text.as_bytes()).unwrap());
-            assert_eq!(String::from_utf8(a.checked_add(b).unwrap().spell()).unwrap(), sum);
+            assert_eq!(String::from_utf8(a.checked_add(b).unwrap().to_text()).unwrap(), sum);
         }
         for text in ["", ".", "-.", "1.-1", " 1", "nan", "1e5000", "1e-5000"] {
             assert!(LongDouble::parse(text.as_bytes()).is_none(), "{text:?}");

@@ -201,7 +201,7 @@ fn hincrbyfloat(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult
     tx.edit_fields(args[1], [args[2]], |hash| {
         let slot = hash.slot(args[2]);
         let old = LongDouble::parse(&hash.value(&slot).unwrap_or(Text::Int(0)).bytes());
-        let total = old.ok_or(NOT_A_FLOAT)?.checked_add(step)?.spell();
+        let total = old.ok_or(NOT_A_FLOAT)?.checked_add(step)?.to_text();
         hash.update(slot, Text::Bytes(&total));
         hash.notify_field("hincrbyfloat", args[2]);
         reply.bulk(total);

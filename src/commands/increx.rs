@@ -103,11 +103,11 @@ impl Number for LongDouble {
     }
 
     fn with_text(self, read: impl FnOnce(Text<'_>)) {
-        read(Text::Bytes(&self.spell()));
+        read(Text::Bytes(&self.to_text()));
     }
 
     fn write(self, reply: &mut Reply) {
-        reply.spelled_double(&self.spell());
+        reply.formatted_double(&self.to_text());
     }
 }
 

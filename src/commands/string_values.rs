@@ -1,7 +1,7 @@
 //! Reading and writing a string value, for the string and bit commands.
 
 use super::{CommandError, CommandResult};
-use crate::store::{Entry, Expiry, Spelled, Text, Tx};
+use crate::store::{Entry, Expiry, Text, TextBytes, Tx};
 
 /// An expiry time in the past deletes the key instead.
 #[inline]
@@ -31,6 +31,6 @@ pub fn patch(tx: &mut Tx, key: &[u8], offset: usize, bytes: &[u8]) -> CommandRes
 }
 
 /// A missing key reads as the empty string.
-pub fn bytes_of(text: Option<Text<'_>>) -> Spelled<'_> {
-    text.map_or(Spelled::Borrowed(&[]), Text::bytes)
+pub fn bytes_of(text: Option<Text<'_>>) -> TextBytes<'_> {
+    text.map_or(TextBytes::Borrowed(&[]), Text::bytes)
 }

@@ -388,7 +388,7 @@ fn incrbyfloat(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult 
     let (text, expiry) = current(tx, args[1])?;
     let old = text.map_or(Some(LongDouble::ZERO), |text| LongDouble::parse(&text.bytes()));
     let (old, step) = old.zip(LongDouble::parse(args[2])).ok_or(CommandError::NOT_A_FLOAT)?;
-    let total = old.checked_add(step)?.spell();
+    let total = old.checked_add(step)?.to_text();
     tx.set_string(args[1], Text::Bytes(&total), expiry);
     tx.notify(EventClass::STRING | EventClass::SET_ON_REPLICAS, "incrbyfloat", args[1]);
     reply.bulk(total);

@@ -18,20 +18,20 @@ const fn fixed(names: &'static str, value: &'static str, missing: &'static str) 
     Setting { names, access: Access::Always, meaning, many_words: true, is_secret: false }
 }
 
-fn respell<T: Default>(format: impl Format<T>, text: &[u8]) -> Parsed<Vec<u8>> {
+fn normalize<T: Default>(format: impl Format<T>, text: &[u8]) -> Parsed<Vec<u8>> {
     Ok(format.show(&format.parse(text, &T::default())?))
 }
 
 fn int(text: &[u8]) -> Parsed<Vec<u8>> {
-    respell::<i64>(Int(i64::MIN, i64::MAX), text)
+    normalize::<i64>(Int(i64::MIN, i64::MAX), text)
 }
 
 fn size(text: &[u8]) -> Parsed<Vec<u8>> {
-    respell::<u64>(Size(0, i64::MAX), text)
+    normalize::<u64>(Size(0, i64::MAX), text)
 }
 
 fn yes_no(text: &[u8]) -> Parsed<Vec<u8>> {
-    respell(YesNo, text)
+    normalize(YesNo, text)
 }
 
 fn words(text: &[u8]) -> Parsed<Vec<u8>> {

@@ -105,7 +105,7 @@ impl Format<ShutdownOptions> for ShutdownWords {
 #[derive(Clone, Debug, Default)]
 pub struct CpuList {
     pub cpus: Vec<usize>,
-    spelling: String,
+    text: String,
 }
 
 /// As `taskset` writes them: `0,4-7`, or `0-7:2` for every second one.
@@ -121,14 +121,13 @@ impl Format<CpuList> for CpuRanges {
             let (first, last, step) = (number(first)?, number(last)?, number(step)?);
             (first <= last && step > 0).then(|| (first..=last).step_by(step))
         };
-        let spelling =
-            str::from_utf8(text).ok().filter(|text| text.len() <= 8192).ok_or(INVALID)?;
-        let ranges: Option<Vec<_>> = spelling.split_terminator(',').map(range).collect();
+        let text = str::from_utf8(text).ok().filter(|text| text.len() <= 8192).ok_or(INVALID)?;
+        let ranges: Option<Vec<_>> = text.split_terminator(',').map(range).collect();
         let cpus = ranges.ok_or(INVALID)?.into_iter().flatten().collect();
-        Ok(CpuList { cpus, spelling: spelling.into() })
+        Ok(CpuList { cpus, text: text.into() })
     }
 
     fn show(&self, value: &CpuList) -> Vec<u8> {
-        value.spelling.clone().into()
+        value.text.clone().into()
     }
 }

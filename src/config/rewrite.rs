@@ -93,7 +93,7 @@ impl Config {
         let is_plain = |&byte: &u8| {
             byte.is_ascii_graphic() && !b"\"'".contains(&byte) || byte == b' ' && setting.many_words
         };
-        let spelled = if !value.trim_ascii().is_empty() && value.iter().all(is_plain) {
+        let formatted = if !value.trim_ascii().is_empty() && value.iter().all(is_plain) {
             String::from_utf8_lossy(&value).into()
         } else {
             words::quote(&value)
@@ -101,8 +101,10 @@ impl Config {
         match name {
             "replicaof" if value.is_empty() && !includes => String::new(),
             "replicaof" if value.is_empty() => format!("replicaof no one{end}"),
-            "save" if includes && !value.is_empty() => format!("save \"\"{end}save {spelled}{end}"),
-            _ => format!("{name} {spelled}{end}"),
+            "save" if includes && !value.is_empty() => {
+                format!("save \"\"{end}save {formatted}{end}")
+            }
+            _ => format!("{name} {formatted}{end}"),
         }
     }
 }

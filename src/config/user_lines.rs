@@ -22,14 +22,14 @@ impl UserLine {
     }
 
     fn directive(&self, end: &str) -> String {
-        let spell = |word: &Vec<u8>| {
+        let to_text = |word: &Vec<u8>| {
             if word.iter().all(|byte| byte.is_ascii_graphic() && !b"\"'".contains(byte)) {
                 String::from_utf8_lossy(word).into()
             } else {
                 words::quote(word)
             }
         };
-        let words = Vec::from_iter([&self.name].into_iter().chain(&self.rules).map(spell));
+        let words = Vec::from_iter([&self.name].into_iter().chain(&self.rules).map(to_text));
         format!("user {}{end}", words.join(" "))
     }
 }

@@ -8,7 +8,7 @@ use super::upstream::LinkError;
 use crate::commands::Args;
 use crate::commit::UnitEnd;
 use crate::durability::history::FollowedStream;
-use crate::resp::number::spell_int;
+use crate::resp::number::format_int;
 use crate::resp::{Parsed, RequestLimits, RequestParser, write_request};
 
 const MAX_LISTED_STREAMS: usize = 64;
@@ -46,7 +46,7 @@ impl<'a> LoggedUnit<'a> {
     }
 
     pub fn write(&self, out: &mut Vec<u8>) {
-        let [offset, db] = [self.end.offset as i64, self.end.db as i64].map(spell_int);
+        let [offset, db] = [self.end.offset as i64, self.end.db as i64].map(format_int);
         write_request(out, &[&offset[..], &db[..], self.effects]);
     }
 

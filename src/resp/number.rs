@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 use super::grisu;
 
 /// A number as text, held on the stack.
-pub type Spelling = SmallVec<[u8; 32]>;
+pub type NumberText = SmallVec<[u8; 32]>;
 
 /// Reads an integer in canonical form: no `+`, spaces, leading zeros or `-0`.
 #[inline]
@@ -120,26 +120,26 @@ fn measure_float(
 
 /// Formats an integer.
 #[inline]
-pub fn spell_int(value: i64) -> Spelling {
-    Spelling::from_slice(itoa::Buffer::new().format(value).as_bytes())
+pub fn format_int(value: i64) -> NumberText {
+    NumberText::from_slice(itoa::Buffer::new().format(value).as_bytes())
 }
 
 /// Formats a score or a number passed to `redis.call`, with the digits that Redis gives.
 #[inline]
-pub fn spell_double(value: f64) -> Spelling {
+pub fn format_double(value: f64) -> NumberText {
     const LARGEST_WHOLE: f64 = (1u64 << 62) as f64;
     let whole = value as i64;
     if whole as f64 == value && value.abs() <= LARGEST_WHOLE {
         if whole == 0 && value.is_sign_negative() {
-            return Spelling::from_slice(b"-0");
+            return NumberText::from_slice(b"-0");
         }
-        return spell_int(whole);
+        return format_int(whole);
     }
-    spell_fraction(value)
+    format_fraction(value)
 }
 
-fn spell_fraction(value: f64) -> Spelling {
-    let mut out = Spelling::new();
+fn format_fraction(value: f64) -> NumberText {
+    let mut out = NumberText::new();
     if value.is_nan() {
         out.extend_from_slice(b"nan");
         return out;
@@ -177,16 +177,16 @@ fn spell_fraction(value: f64) -> Spelling {
 }
 
 /// C's `%.17g`, which ZSCAN uses for the scores of a large sorted set.
-pub fn spell_17_digits(value: f64) -> Spelling {
+pub fn format_17_digits(value: f64) -> NumberText {
     if !value.is_finite() || value.abs() < 1e17 && value.fract() == 0.0 {
-        return spell_double(value);
+        return format_double(value);
     }
     if !(1e-4..1e17).contains(&value.abs()) {
         let scientific = format!("{value:.16e}");
         let (mantissa, exponent) = scientific.split_once('e').expect("it has an exponent");
         let exponent: i32 = exponent.parse().expect("an exponent is an integer");
         let mantissa = mantissa.trim_end_matches('0').trim_end_matches('.');
-        return Spelling::from_slice(format!("{mantissa}e{exponent:+03}").as_bytes());
+        return NumberText::from_slice(format!("{mantissa}e{exponent:+03}").as_bytes());
     }
     // The value is `mantissa / 2^shift`, and has a fraction. Times 10^20, that fits 128 bits.
     let bits = value.abs().to_bits();
@@ -199,13 +199,13 @@ pub fn spell_17_digits(value: f64) -> Spelling {
     let mut buffer = itoa::Buffer::new();
     let digits = buffer.format(divide_to_even(scaled, shift) as u64);
     let point = digits.len() as i32 - decimals as i32;
-    let mut out = Spelling::from_slice(if value < 0.0 { b"-" } else { b"" });
+    let mut out = NumberText::from_slice(if value < 0.0 { b"-" } else { b"" });
     write_with_point(&mut out, digits.trim_end_matches('0').as_bytes(), point);
     out
 }
 
 /// Writes `digits` with a point after the first `point` of them. If that is negative, zeros fill in.
-fn write_with_point(out: &mut Spelling, digits: &[u8], point: i32) {
+fn write_with_point(out: &mut NumberText, digits: &[u8], point: i32) {
     let (whole, fraction) = digits.split_at(point.max(0) as usize);
     out.extend_from_slice(if whole.is_empty() { b"0" } else { whole });
     out.push(b'.');
@@ -225,7 +225,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn integers_have_one_spelling() {
+    fn integers_have_one_form() {
         assert_eq!(parse_int(b"-9223372036854775808"), Some(i64::MIN));
         assert_eq!(parse_int(b"9223372036854775807"), Some(i64::MAX));
         for text in ["", "-", "+1", "01", "-0", "1 ", "9223372036854775808", "1.0"] {
@@ -234,8 +234,8 @@ mod tests {
     }
 
     #[test]
-    fn doubles_are_read_and_spelled_as_redis_does() {
-        for (text, spelled) in [
+    fn doubles_are_read_and_formatted_as_redis_does() {
+        for (text, formatted) in [
             ("4.6e18", "4600000000000000000"),
             ("4611686018427388928", "4611686018427389000"),
             ("9e18", "9e+18"),
@@ -253,7 +253,7 @@ mod tests {
             ("+Infinity", "inf"),
         ] {
             let value = parse_double(text.as_bytes()).unwrap();
-            assert_eq!(&spell_double(value)[..], spelled.as_bytes(), "{text}");
+            assert_eq!(&format_double(value)[..], formatted.as_bytes(), "{text}");
         }
         for text in ["", " 1", "1 ", "nan", "1e400", "1e-400", "1_0", "0x", "0xp"] {
             assert_eq!(parse_double(text.as_bytes()), None, "{text:?}");

@@ -4,7 +4,7 @@
 //! VM turns into Lua values once the command is over, so no Lua error can interrupt a handler.
 
 use super::Output;
-use super::number::spell_double;
+use super::number::format_double;
 use super::request::{write_bulk, write_header};
 use crate::shared_string::LentString;
 
@@ -293,16 +293,16 @@ impl Reply {
     #[inline]
     pub fn double(&mut self, value: f64) {
         if !self.is_resp3() {
-            self.bulk(spell_double(value));
+            self.bulk(format_double(value));
         } else if self.for_script {
             self.tokens.push(Token::Double(value));
         } else {
-            self.line(b',', Token::Status, &spell_double(value));
+            self.line(b',', Token::Status, &format_double(value));
         }
     }
 
     /// A number with more digits than an `f64` has. A script gets the nearest one.
-    pub fn spelled_double(&mut self, digits: &[u8]) {
+    pub fn formatted_double(&mut self, digits: &[u8]) {
         if !self.is_resp3() {
             self.bulk(digits);
         } else if self.for_script {

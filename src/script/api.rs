@@ -11,7 +11,7 @@ use super::inputs::{self, Lists};
 use super::lua::{RAISE, Stack};
 use super::numbers::{self, until_nul};
 use super::{REDIS_VERSION, Stop, VALKEY_VERSION, sha_of};
-use crate::resp::number::spell_double;
+use crate::resp::number::format_double;
 use crate::resp::{Protocol, Reply, Token};
 
 /// Commands with no more arguments than this need no allocation.
@@ -162,32 +162,33 @@ fn with_resolved_command<T>(
         let value = stack.get(at);
         *arg = match value.as_text().or_else(|| inputs::referred_to(value, inputs)) {
             Some(text) => text,
-            None => {
-                spell(value.as_number().ok_or(BAD_ARGUMENT)?, digits.next().ok_or(BAD_ARGUMENT)?)
-            }
+            None => format_number(
+                value.as_number().ok_or(BAD_ARGUMENT)?,
+                digits.next().ok_or(BAD_ARGUMENT)?,
+            ),
         };
     }
     if args.is_empty() { Err(NO_ARGUMENTS) } else { Ok(run(args)) }
 }
 
 #[inline(always)]
-fn spell(number: f64, digits: &mut Digits) -> &[u8] {
-    // This also spells -0 as 0.
+fn format_number(number: f64, digits: &mut Digits) -> &[u8] {
+    // This also writes -0 as 0.
     let whole = number as i64;
     if whole as f64 == number && whole.unsigned_abs() <= 1 << 62 {
         return digits.whole.format(whole).as_bytes();
     }
-    spell_other(number, digits.other.insert([0; 32]))
+    format_other(number, digits.other.insert([0; 32]))
 }
 
 #[inline(never)]
-fn spell_other(number: f64, room: &mut [u8; 32]) -> &[u8] {
+fn format_other(number: f64, room: &mut [u8; 32]) -> &[u8] {
     if number.is_nan() {
         return if number.is_sign_negative() { b"-nan" } else { b"nan" };
     }
-    let spelling = spell_double(number);
-    room[..spelling.len()].copy_from_slice(&spelling);
-    &room[..spelling.len()]
+    let text = format_double(number);
+    room[..text.len()].copy_from_slice(&text);
+    &room[..text.len()]
 }
 
 /// The only argument, if it is a string.

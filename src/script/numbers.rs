@@ -281,8 +281,8 @@ mod tests {
             assert!(!out.contains(&b'.') || out.contains(&b'e') || !out.ends_with(b"0"));
 
             let (digits, exponent) = significant_digits(value, decimals + 1);
-            let spelled = format!("{}e{exponent}", String::from_utf8_lossy(&digits));
-            assert_eq!(spelled, format!("{value:.decimals$e}").replace('.', ""), "{value:e}");
+            let formatted = format!("{}e{exponent}", String::from_utf8_lossy(&digits));
+            assert_eq!(formatted, format!("{value:.decimals$e}").replace('.', ""), "{value:e}");
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 
-use crate::resp::number::spell_int;
+use crate::resp::number::format_int;
 use crate::resp::{write_bulk, write_header, write_request};
 
 /// Longer commands are split, so that replaying one needs little memory.
@@ -144,7 +144,7 @@ impl Effects {
         if args < 10 {
             self.bytes[start + 1] += args as u8;
         } else {
-            self.bytes.splice(start + 1..start + 2, spell_int(args as i64));
+            self.bytes.splice(start + 1..start + 2, format_int(args as i64));
         }
     }
 
@@ -152,7 +152,7 @@ impl Effects {
     pub(super) fn select(&mut self, db: usize) {
         if db != self.end.db {
             self.close();
-            write_request(&mut self.bytes, &[b"SELECT", &spell_int(db as i64)[..]]);
+            write_request(&mut self.bytes, &[b"SELECT", &format_int(db as i64)[..]]);
             self.end.db = db;
         }
     }

@@ -27,6 +27,7 @@ pub mod packed;
 mod pairs;
 mod pieces;
 mod prefetch;
+mod primitives;
 mod reclaim;
 pub mod set;
 mod slab;
@@ -52,14 +53,15 @@ pub use observed::{Observed, ObservedKey};
 pub use pack_limits::PackLimits;
 pub use pieces::{Piece, SnapshotEncoder};
 pub use prefetch::Prefetch;
+pub use primitives::Expiry;
 pub use reclaim::{
     bytes_being_freed, in_background as free_in_background, release_pages_in_background,
 };
 pub use reclaim::{lazy_free_counts, reset_lazy_free_count};
 pub use table::Table;
-pub use tx::{Counters, Expiry, Tx};
+pub use tx::{Counters, Tx};
 pub use usage::Usage;
-pub use value::{Collection, Kind, Spelled, Text, Value, ValueRef, Variant, WrongType};
+pub use value::{Collection, Kind, Text, TextBytes, Value, ValueRef, Variant, WrongType};
 
 pub use crate::config::EventClass;
 

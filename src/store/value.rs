@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use super::{Millis, UndoBuffer, UndoBytes};
 use super::{hash::Hash, list::List, set::Set, sorted_set::SortedSet, stream::Stream};
-use crate::resp::number::{Spelling, parse_int, spell_int};
+use crate::resp::number::{NumberText, format_int, parse_int};
 use crate::shared_string::{LentString, SharedString};
 
 /// The key holds another type of value.
@@ -242,10 +242,10 @@ impl<'a> Text<'a> {
     }
 
     #[inline]
-    pub fn bytes(self) -> Spelled<'a> {
+    pub fn bytes(self) -> TextBytes<'a> {
         match self {
-            Self::Int(number) => Spelled::Digits(spell_int(number)),
-            Self::Bytes(bytes) => Spelled::Borrowed(bytes),
+            Self::Int(number) => TextBytes::Digits(format_int(number)),
+            Self::Bytes(bytes) => TextBytes::Borrowed(bytes),
         }
     }
 
@@ -261,12 +261,12 @@ impl<'a> Text<'a> {
 
 /// The bytes of a [`Text`].
 #[derive(Clone, Debug)]
-pub enum Spelled<'a> {
-    Digits(Spelling),
+pub enum TextBytes<'a> {
+    Digits(NumberText),
     Borrowed(&'a [u8]),
 }
 
-impl Deref for Spelled<'_> {
+impl Deref for TextBytes<'_> {
     type Target = [u8];
 
     #[inline]
@@ -278,7 +278,7 @@ impl Deref for Spelled<'_> {
     }
 }
 
-impl AsRef<[u8]> for Spelled<'_> {
+impl AsRef<[u8]> for TextBytes<'_> {
     #[inline]
     fn as_ref(&self) -> &[u8] {
         self

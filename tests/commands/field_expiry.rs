@@ -31,10 +31,10 @@ fn sweep(tx: &mut Tx) -> Vec<usize> {
 type Model = BTreeMap<(String, String), Option<i64>>;
 
 fn stored(tx: &Tx) -> Model {
-    let spell = |bytes: &[u8]| String::from_utf8(bytes.into()).unwrap();
+    let to_text = |bytes: &[u8]| String::from_utf8(bytes.into()).unwrap();
     let fields = tx.dbs()[0].iter().flat_map(|entry| {
         let ValueRef::Hash(hash) = entry.value() else { panic!("not a hash") };
-        hash.fields().map(|it| ((spell(entry.key()), spell(&it.name.bytes())), it.expiry))
+        hash.fields().map(|it| ((to_text(entry.key()), to_text(&it.name.bytes())), it.expiry))
     });
     fields.collect()
 }

@@ -4,7 +4,7 @@ use super::grid::{LATITUDES, LONGITUDES};
 use super::sphere::Point;
 use crate::commands::{Args, CommandError, CommandResult};
 use crate::resp::Reply;
-use crate::resp::number::spell_int;
+use crate::resp::number::format_int;
 
 /// A longitude at `at`, and a latitude after it.
 #[inline]
@@ -35,7 +35,7 @@ pub fn write_point(reply: &mut Reply, point: Point) {
 /// With four decimals, and as a string even in RESP3.
 pub fn write_distance(reply: &mut Reply, distance: f64) {
     let scaled = (distance * 1e4).round_ties_even() as i64;
-    let mut text = spell_int(scaled / 10_000);
+    let mut text = format_int(scaled / 10_000);
     text.push(b'.');
     text.extend([1000, 100, 10, 1].map(|place| b'0' + (scaled / place % 10) as u8));
     reply.bulk(text);

@@ -12,10 +12,12 @@ use crate::commands::{
     Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Keys, Options, flags::*,
 };
 use crate::resp::Reply;
-use crate::resp::number::{parse_double, spell_double};
+use crate::resp::number::{format_double, parse_double};
 use crate::store::set::Set;
 use crate::store::sorted_set::SortedSet;
-use crate::store::{Collection, Effects, Spelled, Text, Tx, Value, ValueRef, Variant, hash_bytes};
+use crate::store::{
+    Collection, Effects, Text, TextBytes, Tx, Value, ValueRef, Variant, hash_bytes,
+};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
@@ -37,7 +39,7 @@ pub const COMMANDS: &[DataCommand] = &[
 
 const STORED: Keys = Keys::Counted { count_at: 2, step: 1, destination: true };
 
-type Member<'a> = Spelled<'a>;
+type Member<'a> = TextBytes<'a>;
 type Scored<'a> = (Member<'a>, f64);
 
 #[derive(Clone, Copy, PartialEq)]
@@ -109,7 +111,7 @@ impl<'a> Source<'a> {
         match self {
             Self::Plain(set) => Box::new(set.iter().map(|member| (member.bytes(), 1.0))),
             Self::Sorted(set) => {
-                Box::new(set.iter().map(|(member, score)| (Spelled::Borrowed(member), score)))
+                Box::new(set.iter().map(|(member, score)| (TextBytes::Borrowed(member), score)))
             }
         }
     }
@@ -288,7 +290,7 @@ fn combine_and_store(
 pub fn describe_members(key: &[u8], set: &Value, effects: &mut Effects) {
     effects.command(&[b"DEL", key]);
     for (member, score) in SortedSet::of(set.as_ref()).into_iter().flat_map(SortedSet::iter) {
-        effects.extend("ZADD", key, &[&spell_double(score), member]);
+        effects.extend("ZADD", key, &[&format_double(score), member]);
     }
 }
 

@@ -9,7 +9,7 @@ use crate::commands::{
     Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Items, flags::*,
 };
 use crate::resp::Reply;
-use crate::resp::number::{parse_double, spell_17_digits, spell_double};
+use crate::resp::number::{format_17_digits, format_double, parse_double};
 use crate::store::sorted_set::Direction::{Ascending, Descending};
 use crate::store::sorted_set::{Direction, SortedSet};
 use crate::store::{Collection, Tx};
@@ -213,7 +213,8 @@ fn zrandmember(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult 
 fn zscan(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let (cursor, mut page, mut next) = (scan::cursor(args, 2)?, Vec::new(), 0);
     let set = tx.get::<SortedSet>(args[1])?;
-    let spell = if set.is_some_and(SortedSet::is_packed) { spell_double } else { spell_17_digits };
+    let format =
+        if set.is_some_and(SortedSet::is_packed) { format_double } else { format_17_digits };
     if let Some(set) = set {
         let scan = Scan::parse(args.options(3), |word, _| scan::refuse(word))?;
         next =
@@ -223,7 +224,7 @@ fn zscan(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     reply.array(2 * page.len());
     for (member, score) in page {
         reply.bulk(member);
-        reply.bulk(spell(score));
+        reply.bulk(format(score));
     }
     Ok(())
 }

@@ -11,7 +11,7 @@ use crate::commands::{
     Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Keys, flags::*,
 };
 use crate::resp::Reply;
-use crate::resp::number::spell_int;
+use crate::resp::number::format_int;
 use crate::store::Tx;
 use crate::store::sorted_set::Direction::{Ascending, Descending};
 use crate::store::sorted_set::{Direction, SortedSet};
@@ -143,7 +143,7 @@ fn zrangestore(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult 
         return Ok(());
     }
     // The effect uses ranks, since servers disagree on a range of names where scores differ.
-    let [first, last] = [ranks.start as i64, ranks.end as i64 - 1].map(spell_int);
+    let [first, last] = [ranks.start as i64, ranks.end as i64 - 1].map(format_int);
     let copy = reply_with_size(source.range(ranks, Direction::Ascending).collect(), reply);
     store_computed(
         tx,

@@ -258,7 +258,7 @@ fn xadd(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         stream.set_dirty_count(1);
         Ok(Some(id))
     })??;
-    reply.bulk_or_null(id.map(Id::spell));
+    reply.bulk_or_null(id.map(Id::to_text));
     Ok(())
 }
 

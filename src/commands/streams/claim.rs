@@ -64,7 +64,7 @@ impl Claim {
             _ => return Outcome::Skipped,
         };
         if self.just_id {
-            reply.bulk(id.spell());
+            reply.bulk(id.to_text());
         } else {
             write_record(reply, record, 0);
         }
@@ -150,11 +150,11 @@ fn xautoclaim(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
             }
         }
         reply.array(3);
-        reply.bulk(cursor.spell());
+        reply.bulk(cursor.to_text());
         let (pending, mut deleted) = (reply.pending_len(), chosen.clone());
         deleted.retain(|id| matches!(claim.take(stream, *id, reply), Outcome::Deleted));
         reply.finish(pending, Reply::array, chosen.len() - deleted.len());
-        reply.bulks(deleted.iter().map(|id| id.spell()));
+        reply.bulks(deleted.iter().map(|id| id.to_text()));
         stream.see_consumer(&claim.group, &claim.consumer, now, chosen.len() > deleted.len());
         Ok(())
     })?

@@ -56,7 +56,7 @@ fn xpending(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 }
 
 fn sum_up_pending(group: &Group, reply: &mut Reply) {
-    let ids = || group.pending(Id::ALL).map(|(id, _)| id.spell());
+    let ids = || group.pending(Id::ALL).map(|(id, _)| id.to_text());
     reply.array(4);
     reply.count(group.pending_count());
     reply.bulk_or_null(ids().next());
@@ -75,7 +75,7 @@ fn sum_up_pending(group: &Group, reply: &mut Reply) {
 
 fn write_delivery(reply: &mut Reply, id: Id, delivery: &Delivery, time: Millis) {
     reply.array(4);
-    reply.bulk(id.spell());
+    reply.bulk(id.to_text());
     reply.bulk(delivery.owner.as_deref().unwrap_or_default());
     reply.int(time);
     reply.int(delivery.count);
@@ -95,10 +95,10 @@ fn stream(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     field(reply, "length").count(stream.len());
     field(reply, "radix-tree-keys").count(stream.blocks().len());
     field(reply, "radix-tree-nodes").count(stream.blocks().len() + 1);
-    field(reply, "last-generated-id").bulk(history.last_id.spell());
-    field(reply, "max-deleted-entry-id").bulk(history.max_deleted.spell());
+    field(reply, "last-generated-id").bulk(history.last_id.to_text());
+    field(reply, "max-deleted-entry-id").bulk(history.max_deleted.to_text());
     field(reply, "entries-added").int(history.entries_added as i64);
-    field(reply, "recorded-first-entry-id").bulk(stream.first_id().spell());
+    field(reply, "recorded-first-entry-id").bulk(stream.first_id().to_text());
     field(reply, "idmp-duration").int(retention.seconds as i64);
     field(reply, "idmp-maxsize").count(retention.max_records);
     field(reply, "pids-tracked").count(producers);
@@ -142,7 +142,7 @@ fn write_full_group(reply: &mut Reply, stream: &Stream, group: &Group, count: us
         field(reply, "pending").array(consumer.pending().len().min(count));
         for (id, delivery) in group.pending_of(consumer, Id::ALL).take(count) {
             reply.array(3);
-            reply.bulk(id.spell());
+            reply.bulk(id.to_text());
             reply.int(delivery.time);
             reply.int(delivery.count);
         }
@@ -150,7 +150,7 @@ fn write_full_group(reply: &mut Reply, stream: &Stream, group: &Group, count: us
 }
 
 fn write_progress(reply: &mut Reply, stream: &Stream, group: &Group) {
-    field(reply, "last-delivered-id").bulk(group.position.last_id.spell());
+    field(reply, "last-delivered-id").bulk(group.position.last_id.to_text());
     let read = group.position.entries_read.map(|read| read as i64);
     for (name, value) in [("entries-read", read), ("lag", stream.lag(group.position))] {
         match value {

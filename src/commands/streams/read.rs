@@ -220,9 +220,9 @@ fn xread(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     read.keys.iter().for_each(|key| tx.notify_if_missing(key));
     streams.finish(reply, &read, || {
         let retry_as = (!latest.is_empty()).then(|| {
-            let spelled: Vec<_> = latest.iter().map(|(at, id)| (at, id.spell())).collect();
+            let formatted: Vec<_> = latest.iter().map(|(at, id)| (at, id.to_text())).collect();
             let (mut request, first_id) = (args.to_vec(), read.first_key + read.keys.len());
-            spelled.iter().for_each(|(at, id)| request[first_id + *at] = id);
+            formatted.iter().for_each(|(at, id)| request[first_id + *at] = id);
             PackedRequests::of(&request)
         });
         Wait { retry_as, ..read.wait(Some(Kind::Stream)) }
@@ -347,7 +347,7 @@ impl GroupRead<'_> {
                 Some(record) => write_record(reply, record, 0),
                 None => {
                     reply.array(2);
-                    reply.bulk(id.spell());
+                    reply.bulk(id.to_text());
                     reply.null_array();
                 }
             }

@@ -8,7 +8,7 @@ use crate::store::stream::Record;
 pub fn write_record(reply: &mut Reply, record: Record<'_>, extra: usize) {
     let pairs = record.pairs();
     reply.array(2 + extra);
-    reply.bulk(record.id.spell());
+    reply.bulk(record.id.to_text());
     reply.array(pairs.len() * 2);
     for (field, value) in pairs {
         reply.bulk(field.bytes());

@@ -6,7 +6,7 @@ use std::io::{Read, Seek, SeekFrom};
 use std::path::{Path, PathBuf};
 
 use super::{ForeignError, Piece, Splitter};
-use crate::resp::number::spell_int;
+use crate::resp::number::format_int;
 use crate::resp::write_request;
 
 const READ_BYTES: u64 = 1 << 20;
@@ -90,7 +90,7 @@ pub fn in_db<'a>(db: usize, commands: &'a [u8], space: &'a mut Vec<u8>) -> &'a [
         return commands;
     }
     space.clear();
-    write_request(space, &[b"SELECT", &spell_int(db as i64)[..]]);
+    write_request(space, &[b"SELECT", &format_int(db as i64)[..]]);
     space.extend_from_slice(commands);
     space
 }

@@ -182,7 +182,7 @@ fn read_part(
     part: &mut Vec<u8>,
 ) -> Result<(), Fault> {
     part.clear();
-    let spelling = match (encoding, at) {
+    let text = match (encoding, at) {
         (ZSET, 1) => return input.append_to(part, size_of::<f64>() as u64),
         (ZSET_WITH_TEXT_SCORES, 1) => match input.byte()? {
             253 => "nan",
@@ -192,7 +192,7 @@ fn read_part(
         },
         _ => return input.string_into(part),
     };
-    part.extend_from_slice(spelling.as_bytes());
+    part.extend_from_slice(text.as_bytes());
     Ok(())
 }
 

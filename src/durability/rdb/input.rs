@@ -4,7 +4,7 @@ use std::io::{ErrorKind, Read};
 
 use super::format::prefixes;
 use super::{Checksum, Fault};
-use crate::resp::number::spell_int;
+use crate::resp::number::format_int;
 
 /// The most that LZF can make of one byte: three of them stand for at most 264.
 const MAX_LZF_RATIO: u64 = 88;
@@ -92,7 +92,7 @@ impl<'a> Input<'a> {
                 return self.append_to(string, len);
             }
         };
-        string.extend_from_slice(&spell_int(number));
+        string.extend_from_slice(&format_int(number));
         Ok(())
     }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use similar::{Algorithm, DiffTag, capture_diff_slices_deadline};
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::resp::number::{parse_int, spell_double};
+use crate::resp::number::{format_double, parse_int};
 use crate::resp::words::quote;
 use crate::store::stream::{Group, Id, Record, Stream};
 use crate::store::{Collection, Kind, Millis, Text, Tx, ValueRef, hash::Field};
@@ -181,10 +181,10 @@ fn row(name: &Name, old: Option<&Item>, new: Option<&Item>) -> Row {
         Name::Index(at) => format!("item {at}"),
         Name::Field(field) => format!("field {}", short(field)),
         Name::Member(member) => format!("member {}", short(member)),
-        Name::Entry(id) => format!("entry {}", spell(*id)),
+        Name::Entry(id) => format!("entry {}", id_text(*id)),
         Name::LastId => "last id".into(),
         Name::Group(group) => format!("group {}", short(group)),
-        Name::Pending(group, id) => format!("pending {} in {}", spell(*id), short(group)),
+        Name::Pending(group, id) => format!("pending {} in {}", id_text(*id), short(group)),
     };
     Row { subject, old: old.map(show), new: new.map(show) }
 }
@@ -203,8 +203,8 @@ fn short(text: &[u8]) -> String {
     excerpt(text, text.len(), 0)
 }
 
-fn spell(id: Id) -> String {
-    String::from_utf8_lossy(&id.spell()).into()
+fn id_text(id: Id) -> String {
+    String::from_utf8_lossy(&id.to_text()).into()
 }
 
 fn time_left(time: Millis, now: Millis) -> String {
@@ -222,7 +222,7 @@ fn remark(remark: impl Into<String>) -> Item {
 }
 
 fn score(score: f64) -> Item {
-    remark(format!("score {}", spell_double(score).escape_ascii()))
+    remark(format!("score {}", format_double(score).escape_ascii()))
 }
 
 /// `None` if it has expired.
@@ -241,7 +241,7 @@ fn entry(record: Record<'_>) -> Item {
 }
 
 fn group(group: &Group) -> Item {
-    let (last, pending) = (spell(group.position.last_id), group.pending_count());
+    let (last, pending) = (id_text(group.position.last_id), group.pending_count());
     remark(format!("read up to {last}, pending {pending}, consumers {}", group.consumers().len()))
 }
 
@@ -271,7 +271,7 @@ fn items(value: ValueRef<'_>, now: Millis) -> Box<dyn Iterator<Item = (Name, Ite
 }
 
 fn stream_items(stream: &Stream) -> impl Iterator<Item = (Name, Item)> {
-    let last_id = (Name::LastId, remark(spell(stream.history().last_id)));
+    let last_id = (Name::LastId, remark(id_text(stream.history().last_id)));
     let groups = stream.groups().iter().map(|(name, it)| (Name::Group(name.to_vec()), group(it)));
     let entries = stream.range(Id::ALL).map(|record| (Name::Entry(record.id), entry(record)));
     let deliveries = stream.groups().iter().flat_map(|(name, group)| {
@@ -308,7 +308,7 @@ fn look_up(value: ValueRef<'_>, name: &Name, now: Millis) -> Option<Item> {
         }
         (ValueRef::SortedSet(set), Name::Member(member)) => set.score(member).map(score),
         (ValueRef::Stream(stream), &Name::Entry(id)) => stream.get(id).map(entry),
-        (ValueRef::Stream(stream), Name::LastId) => Some(remark(spell(stream.history().last_id))),
+        (ValueRef::Stream(stream), Name::LastId) => Some(remark(id_text(stream.history().last_id))),
         (ValueRef::Stream(stream), Name::Group(name)) => stream.group(name).map(group),
         (ValueRef::Stream(stream), Name::Pending(name, id)) => pending(stream.group(name)?, *id),
         _ => None,

@@ -7,7 +7,7 @@ use crate::commands::{Access::*, Acl, Args, CommandError, CommandResult, flags::
 use crate::durability::rdb::payload::{self, Payload};
 use crate::durability::rdb::{Fault, Version, exported_source};
 use crate::resp::Reply;
-use crate::resp::number::spell_int;
+use crate::resp::number::format_int;
 use crate::script::Vm;
 use crate::store::hash::Hash;
 use crate::store::{Tx, Usage, Variant};
@@ -85,12 +85,12 @@ fn restore(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
             // The client's payload may be of a version that a replica does not read.
             let (payload, time) = (
                 payload::in_version(value.as_ref(), Version::Eleven),
-                spell_int(expiry.unwrap_or(0)),
+                format_int(expiry.unwrap_or(0)),
             );
             let command = [b"RESTORE", key, &time, &payload, b"REPLACE", b"ABSTTL"];
             let option = usage.map(|usage| match usage {
-                Usage::IdleSeconds(seconds) => (&b"IDLETIME"[..], spell_int(seconds as i64)),
-                Usage::Frequency(frequency) => (&b"FREQ"[..], spell_int(frequency.into())),
+                Usage::IdleSeconds(seconds) => (&b"IDLETIME"[..], format_int(seconds as i64)),
+                Usage::Frequency(frequency) => (&b"FREQ"[..], format_int(frequency.into())),
             });
             match option {
                 Some((name, number)) => effects.command(&[&command[..], &[name, &number]].concat()),

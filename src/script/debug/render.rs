@@ -2,7 +2,7 @@
 
 use std::slice::Iter;
 
-use crate::resp::number::spell_double;
+use crate::resp::number::format_double;
 use crate::resp::{Reply, Token, words};
 use crate::script::lua::{Slot, Stack, Value};
 use crate::script::numbers;
@@ -105,7 +105,7 @@ impl ReplyWriter<'_> {
             }
             Token::Null if is_plain => self.text(&[b"nil"]),
             Token::Null => self.text(&[if reply.is_resp3() { b"(null)" } else { b"NULL" }]),
-            Token::Double(number) => self.text(&[b"(double) ", &spell_double(number)]),
+            Token::Double(number) => self.text(&[b"(double) ", &format_double(number)]),
             Token::Bool(value) => self.text(&[b"#", value.to_string().as_bytes()]),
             Token::Array(len) => self.items(len, b"[", b"]", false),
             Token::Set(len) => self.items(len, b"~(", b")", false),

@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::{Field, Hash, Slot, Undo};
-use crate::resp::number::spell_int;
+use crate::resp::number::format_int;
 use crate::store::keyed::{self, Form};
 use crate::store::packed::{Encoded, MAX_ITEMS, Packed};
 use crate::store::{Audience, Collection, Edit, Effects, Millis, Text};
@@ -110,9 +110,9 @@ impl Hash {
 }
 
 fn describe(effects: &mut Effects, key: &[u8], fields: &[&[u8]], expiry: Option<Millis>) {
-    let time = expiry.map(spell_int);
+    let time = expiry.map(format_int);
     for fields in fields.chunks(MAX_FIELDS_IN_EFFECT) {
-        let count = spell_int(fields.len() as i64);
+        let count = format_int(fields.len() as i64);
         let mut effect = match &time {
             Some(time) => {
                 Audience::FieldExpiry.wrap(&[b"HPEXPIREAT", key, time, b"FIELDS", &count])

@@ -4,7 +4,7 @@
 use std::ops::Range;
 
 use super::{CHUNK_BYTES, Chunk, End, List, Location, pack};
-use crate::resp::number::spell_int;
+use crate::resp::number::format_int;
 use crate::store::packed::{Encoded, Splice};
 use crate::store::{Collection, Edit, Text, UndoBuffer, UndoWriter};
 
@@ -102,7 +102,7 @@ impl Edit<'_, List> {
             End::Right => chunk.iter().rev().take(count).for_each(&mut taken),
         });
         let name = if end == End::Left { b"LPOP" } else { b"RPOP" };
-        self.describe(name, &[&spell_int(count as i64)]);
+        self.describe(name, &[&format_int(count as i64)]);
     }
 
     /// Keeps only the elements in `range`. As in Redis, it counts as a write if that is all of them.
@@ -114,7 +114,7 @@ impl Edit<'_, List> {
         self.cut(End::Right, len - range.end, |_, _| {});
         self.cut(End::Left, range.start, |_, _| {});
         let (first, last) = if range.is_empty() { (1, 0) } else { (range.start, range.end - 1) };
-        self.describe(b"LTRIM", &[&spell_int(first as i64), &spell_int(last as i64)]);
+        self.describe(b"LTRIM", &[&format_int(first as i64), &format_int(last as i64)]);
     }
 
     /// Replaces an element that exists.
@@ -123,7 +123,7 @@ impl Edit<'_, List> {
         let mut items = self.0.get(chunk).iter();
         items.skip_to(skipped);
         self.put(Location { chunk, place: items.pass(1) }, element);
-        self.describe(b"LSET", &[&spell_int(index as i64), element]);
+        self.describe(b"LSET", &[&format_int(index as i64), element]);
     }
 
     /// Adds an element on one side of the first `pivot`, and says whether there is one.
@@ -174,7 +174,7 @@ impl Edit<'_, List> {
         }
         self.count_changes(removed);
         let count = if end == End::Left { removed as i64 } else { -(removed as i64) };
-        self.describe(b"LREM", &[&spell_int(count), element]);
+        self.describe(b"LREM", &[&format_int(count), element]);
         removed
     }
 

@@ -4,7 +4,7 @@ use std::mem;
 use std::ops::Range;
 
 use super::{Direction, Item, SortedSet, Undo, small};
-use crate::resp::number::{spell_double, spell_int};
+use crate::resp::number::{format_double, format_int};
 use crate::store::{Collection, Edit, Effects};
 
 impl Edit<'_, SortedSet> {
@@ -44,7 +44,7 @@ impl Edit<'_, SortedSet> {
             None => Undo::Added { member: copy },
         });
         if let Some(effects) = self.effects() {
-            effects.extend("ZADD", key, &[&spell_double(new), member]);
+            effects.extend("ZADD", key, &[&format_double(new), member]);
         }
         true
     }
@@ -67,7 +67,7 @@ impl Edit<'_, SortedSet> {
     pub fn remove_ranks(&mut self, ranks: Range<usize>) {
         let [first, last] = [ranks.start as i64, ranks.end as i64 - 1];
         self.cut(ranks, |_, key, effects| {
-            effects.command(&[b"ZREMRANGEBYRANK", key, &spell_int(first), &spell_int(last)]);
+            effects.command(&[b"ZREMRANGEBYRANK", key, &format_int(first), &format_int(last)]);
         });
     }
 

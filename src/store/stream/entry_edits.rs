@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::group_edits::MAX_IDS_IN_EFFECT;
 use super::undo::Undo;
 use super::{Block, History, Id, Parts, Stream};
-use crate::resp::number::spell_int;
+use crate::resp::number::format_int;
 use crate::store::{Audience, Collection, Edit};
 
 /// What removing an entry does about the groups that still need it.
@@ -64,7 +64,7 @@ impl Edit<'_, Stream> {
         let (undo, key) = (self.value.0.push(id, items), self.key);
         self.record(undo);
         if let Some(effects) = self.effects() {
-            let id = id.spell();
+            let id = id.to_text();
             let mut args = SmallVec::<[&[u8]; 24]>::from_slice(&[b"XADD", key, &id]);
             args.extend_from_slice(items);
             effects.command(&args);
@@ -84,7 +84,7 @@ impl Edit<'_, Stream> {
             self.record(Undo::History(history));
         }
         if let Some(effects) = self.effects() {
-            effects.extend("XDEL", key, &[&id.spell()]);
+            effects.extend("XDEL", key, &[&id.to_text()]);
         }
         true
     }
@@ -142,7 +142,7 @@ impl Edit<'_, Stream> {
         if self.first().is_some_and(|first| singly.last().is_some_and(|&last| first.id < last)) {
             self.describe_trim_with_gaps(&singly);
         } else {
-            self.describe(&[b"XTRIM", key, b"MAXLEN", &spell_int(len as i64)]);
+            self.describe(&[b"XTRIM", key, b"MAXLEN", &format_int(len as i64)]);
         }
         removed
     }
@@ -153,7 +153,7 @@ impl Edit<'_, Stream> {
         match ids.last().and_then(|last| last.next()) {
             Some(min) => self.describe_for(
                 Audience::Current,
-                &[b"XTRIM", key, b"MINID", &min.spell(), b"ACKED"],
+                &[b"XTRIM", key, b"MINID", &min.to_text(), b"ACKED"],
             ),
             None => {
                 self.describe_for(Audience::Current, &[b"XTRIM", key, b"MAXLEN", b"0", b"ACKED"])
@@ -163,10 +163,10 @@ impl Edit<'_, Stream> {
             self.describe_ids(Some(Audience::Older), &[b"XDEL", key], ids, &[]);
         }
         // Unlike a trim, XDEL raises the greatest deleted id. XSETID cannot lower that to 0-0.
-        let max_deleted = max_deleted.max(Id { ms: 0, seq: 1 }).spell();
+        let max_deleted = max_deleted.max(Id { ms: 0, seq: 1 }).to_text();
         self.describe_for(
             Audience::Older,
-            &[b"XSETID", key, &last_id.spell(), b"MAXDELETEDID", &max_deleted],
+            &[b"XSETID", key, &last_id.to_text(), b"MAXDELETEDID", &max_deleted],
         );
     }
 
@@ -177,9 +177,9 @@ impl Edit<'_, Stream> {
         let key = self.key;
         if let Some(effects) = self.effects() {
             let (last_id, added) =
-                (history.last_id.spell(), spell_int(history.entries_added as i64));
+                (history.last_id.to_text(), format_int(history.entries_added as i64));
             // Leaving the option out keeps the old id, which may be too great to be given.
-            let max_deleted = history.max_deleted.spell();
+            let max_deleted = history.max_deleted.to_text();
             let args: [&[u8]; 7] =
                 [b"XSETID", key, &last_id, b"ENTRIESADDED", &added, b"MAXDELETEDID", &max_deleted];
             effects.command(&args[..if history.max_deleted == old.max_deleted { 5 } else { 7 }]);

@@ -4,10 +4,10 @@
 
 use smallvec::SmallVec;
 
-use super::id::SpelledId;
+use super::id::IdText;
 use super::undo::Undo;
 use super::{Consumer, Delivery, Group, Id, Name, Parts, Position, Stream};
-use crate::resp::number::spell_int;
+use crate::resp::number::format_int;
 use crate::store::{Audience, Edit, Millis};
 
 /// Longer effects are cut, so that replaying one needs little memory.
@@ -120,7 +120,7 @@ impl Edit<'_, Stream> {
         if self.effects().is_none() {
             return;
         }
-        let (key, time, count) = (self.key, spell_int(delivery.time), spell_int(delivery.count));
+        let (key, time, count) = (self.key, format_int(delivery.time), format_int(delivery.count));
         let claim: [&[u8]; 6] = [b"TIME", &time, b"RETRYCOUNT", &count, b"FORCE", b"JUSTID"];
         for ids in ids.chunks(MAX_IDS_IN_EFFECT) {
             if let Some(owner) = &delivery.owner {
@@ -128,7 +128,7 @@ impl Edit<'_, Stream> {
                 continue;
             }
             let release: [&[u8]; 6] =
-                [b"XNACK", key, group, b"FAIL", b"IDS", &spell_int(ids.len() as i64)];
+                [b"XNACK", key, group, b"FAIL", b"IDS", &format_int(ids.len() as i64)];
             self.describe_ids(
                 Some(Audience::Current),
                 &release,
@@ -185,13 +185,13 @@ impl Edit<'_, Stream> {
     }
 
     fn describe_entries_added(&mut self, count: u64) {
-        let (last_id, count) = (self.history().last_id.spell(), spell_int(count as i64));
+        let (last_id, count) = (self.history().last_id.to_text(), format_int(count as i64));
         self.describe(&[b"XSETID", self.key, &last_id, b"ENTRIESADDED", &count]);
     }
 
     fn describe_position(&mut self, verb: &[u8], group: &[u8], position: Position, more: &[&[u8]]) {
         if self.effects().is_some() {
-            let read = spell_int(position.entries_read.map_or(-1, |read| read as i64));
+            let read = format_int(position.entries_read.map_or(-1, |read| read as i64));
             let mut tail = SmallVec::<[&[u8]; 3]>::from_slice(&[b"ENTRIESREAD", &read]);
             tail.extend_from_slice(more);
             self.describe_ids(
@@ -212,9 +212,9 @@ impl Edit<'_, Stream> {
         tail: &[&[u8]],
     ) {
         let Some(effects) = self.effects() else { return };
-        let spelled: SmallVec<[SpelledId; 4]> = ids.iter().map(|id| id.spell()).collect();
+        let formatted: SmallVec<[IdText; 4]> = ids.iter().map(|id| id.to_text()).collect();
         let mut args = SmallVec::<[&[u8]; 16]>::from_slice(head);
-        args.extend(spelled.iter().map(|id| &id[..]));
+        args.extend(formatted.iter().map(|id| &id[..]));
         args.extend_from_slice(tail);
         match audience {
             None => effects.command(&args),

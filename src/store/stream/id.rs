@@ -11,7 +11,7 @@ pub struct Id {
     pub seq: u64,
 }
 
-pub type SpelledId = SmallVec<[u8; 48]>;
+pub type IdText = SmallVec<[u8; 48]>;
 
 impl Id {
     pub const MIN: Self = Self { ms: 0, seq: 0 };
@@ -29,9 +29,9 @@ impl Id {
     }
 
     #[inline]
-    pub fn spell(self) -> SpelledId {
+    pub fn to_text(self) -> IdText {
         let mut digits = itoa::Buffer::new();
-        let mut text = SpelledId::from_slice(digits.format(self.ms).as_bytes());
+        let mut text = IdText::from_slice(digits.format(self.ms).as_bytes());
         text.push(b'-');
         text.extend_from_slice(digits.format(self.seq).as_bytes());
         text

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::undo::Undo;
 use super::{Id, Name, Stream};
-use crate::resp::number::spell_int;
+use crate::resp::number::format_int;
 use crate::store::{Audience, Edit, Millis};
 
 /// An append removes at most this many old records.
@@ -144,7 +144,7 @@ impl Edit<'_, Stream> {
     pub fn remember(&mut self, producer: &[u8], message: &[u8], id: Id) {
         self.describe_for(
             Audience::Current,
-            &[b"XIDMPRECORD", self.key, producer, message, &id.spell()],
+            &[b"XIDMPRECORD", self.key, producer, message, &id.to_text()],
         );
         self.count_appends(1, 0);
         let state = self.started_idempotency();
@@ -188,8 +188,8 @@ impl Edit<'_, Stream> {
         let old = std::mem::replace(&mut state.retention, retention);
         let undo = IdempotencyUndo::Reset(old, std::mem::take(&mut state.records));
         self.record_unobserved(Undo::Idempotency(Box::new(undo)));
-        let seconds = spell_int(retention.seconds as i64);
-        let most = spell_int(retention.max_records as i64);
+        let seconds = format_int(retention.seconds as i64);
+        let most = format_int(retention.max_records as i64);
         self.describe_for(
             Audience::Current,
             &[b"XCFGSET", self.key, b"IDMP-DURATION", &seconds, b"IDMP-MAXSIZE", &most],

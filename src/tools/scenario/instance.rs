@@ -10,7 +10,7 @@ use super::source::Source;
 use super::tallies::{Name, Tallies};
 use crate::commands::flags;
 use crate::resp::Frame;
-use crate::resp::number::{spell_double, spell_int};
+use crate::resp::number::{format_double, format_int};
 use crate::tools::calls::Call;
 use crate::tools::connection::Connection;
 use crate::tools::error::{Error, Result};
@@ -329,8 +329,8 @@ fn fill(words: &mut Vec<Vec<u8>>, list: &Table, count: usize) -> Option<()> {
         word.clear();
         match list.raw_get(at + 1).ok()? {
             Value::String(text) => word.extend_from_slice(&text.as_bytes()),
-            Value::Integer(number) => word.extend_from_slice(&spell_int(number)),
-            Value::Number(number) => word.extend_from_slice(&spell_double(number)),
+            Value::Integer(number) => word.extend_from_slice(&format_int(number)),
+            Value::Number(number) => word.extend_from_slice(&format_double(number)),
             _ => return None,
         }
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use crate::resp::number::spell_int;
+use crate::resp::number::format_int;
 use crate::resp::{Frame, Reply};
 use crate::script::{Flags, Host, Limits, Script, Vm};
 use crate::tools::calls::Call;
@@ -70,7 +70,7 @@ impl LocalScripts {
     /// Gives the reply that a server would.
     pub fn run(&mut self, request: &Request, seed: u32, answer: Answer) -> Result<Frame> {
         let (script, is_seeded) = &self.scripts[request.script];
-        let seed = spell_int((seed >> 1).into());
+        let seed = format_int((seed >> 1).into());
         let [keys, mut args] = [&request.keys, &request.args]
             .map(|words| SmallVec::<[&[u8]; 8]>::from_iter(words.iter().map(Vec::as_slice)));
         args.extend(is_seeded.then_some(&seed[..]));

@@ -2,7 +2,7 @@
 
 use super::driver::{Context, Driver};
 use super::guard;
-use crate::resp::number::spell_int;
+use crate::resp::number::format_int;
 use crate::resp::{Frame, write_bulk, write_header};
 use crate::tools::connection::Connection;
 use crate::tools::error::Result;
@@ -30,7 +30,7 @@ impl<'a> ScriptDriver<'a> {
 
     fn evaluate(&mut self, server: &mut Connection, request: &Request) -> Result<Frame> {
         let Request { script, keys, args } = request;
-        let key_count = spell_int(keys.len() as i64);
+        let key_count = format_int(keys.len() as i64);
         let words = [&b"EVALSHA"[..], &self.shas[*script], &key_count]
             .into_iter()
             .chain(keys.iter().chain(args).map(Vec::as_slice));

@@ -12,7 +12,7 @@ use crate::durability::rdb::Fault;
 use crate::durability::rdb::input::Input;
 use crate::durability::rdb::listpack::{Reader, Writer};
 use crate::durability::rdb::output::write_string;
-use crate::store::Spelled;
+use crate::store::TextBytes;
 use crate::store::stream::{Block, Id, Stream};
 
 const DELETED: i64 = 1;
@@ -83,7 +83,7 @@ fn read_block(bytes: &[u8], base: Id, stream: &mut Stream) -> Result<(), Fault> 
             "it has a stream block in which over 1,000 entries share very long field names".into(),
         ));
     }
-    let (mut items, mut live_left) = (Vec::<Spelled<'_>>::new(), live);
+    let (mut items, mut live_left) = (Vec::<TextBytes<'_>>::new(), live);
     for _ in 0..live + deleted {
         let flags = pack.int()?;
         let ms = base.ms.wrapping_add_signed(pack.int()?);
