@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use super::admit::Origin;
 use super::call_timer::CallTimer;
+use super::preload::preload;
 use super::shared::Shared;
 use super::state::State;
 use super::stats::Stats;
@@ -15,6 +16,7 @@ use crate::clock::Clock;
 use crate::config::Config;
 use crate::dataset::Dataset;
 use crate::durability::ClosedGroup;
+use crate::recipes::{self, RecipeError};
 use crate::replication::Replication;
 use crate::resp::Reply;
 use crate::script::Vm;
@@ -59,6 +61,12 @@ impl Executor {
         config.users.clear();
         self.state.set_config(config);
         Ok(())
+    }
+
+    /// Loads the built-in recipes and the files of `--scripts`.
+    pub fn preload_scripts(&mut self) -> Result<(), RecipeError> {
+        let own = self.state.config.scripts.as_deref().map(recipes::read_folder).transpose()?;
+        preload(&mut self.vm, &mut self.state.data.catalog, &own.unwrap_or_default())
     }
 
     /// An executor with no server around it, for looking into a data folder.

@@ -11,6 +11,7 @@ mod busy;
 mod call_timer;
 mod catch_up;
 mod clock_moves;
+mod debug_routing;
 mod debugging;
 mod engine;
 mod eviction;

@@ -2,16 +2,8 @@
 
 use std::collections::HashSet;
 
-use super::engine::Executor;
 use crate::recipes::{self, Recipe, RecipeError};
 use crate::script::{Catalog, LoadError, Vm};
-
-impl Executor {
-    pub fn preload_scripts(&mut self) -> Result<(), RecipeError> {
-        let own = self.state.config.scripts.as_deref().map(recipes::read_folder).transpose()?;
-        preload(&mut self.vm, &mut self.state.data.catalog, &own.unwrap_or_default())
-    }
-}
 
 /// Replaces the preloaded scripts with `own` and the built-in ones. After an error nothing has changed.
 pub fn preload(vm: &mut Vm, catalog: &mut Catalog, own: &[Recipe]) -> Result<(), RecipeError> {

@@ -9,8 +9,7 @@ use super::engine::Executor;
 use super::shared::Shared;
 use super::table::with_renames;
 use super::unit::{CommandEntry, Handler, Unit};
-use super::{debugging, roles, turns, waits};
-use super::{eviction, expiry};
+use super::{debug_routing, eviction, expiry, roles, turns, waits};
 use crate::clients::Session;
 use crate::clock::{NANOS_PER_MILLI, Nanos};
 use crate::commands::{Args, CommandError, Flags, flags::*};
@@ -47,7 +46,7 @@ impl Executor {
                 .then(|| ClientBufferBytes::of(reply.buffer().len()));
             let command = match session.debugging {
                 None => command,
-                Some(_) => debugging::route(command, session),
+                Some(_) => debug_routing::route(command, session),
             };
             if self.state.replication.pause.is_on()
                 && roles::wait_if_paused(&mut self.state, session, command, args, reply.protocol())
@@ -115,7 +114,7 @@ impl Executor {
         let (command, flags) = match unit.admit(found, args, reply) {
             Ok(admitted) => admitted,
             Err(refusal) => {
-                debugging::note_refusal(unit.session, args);
+                debug_routing::note_refusal(unit.session, args);
                 return refuse(&mut unit, found, refusal, reply);
             }
         };
@@ -185,7 +184,7 @@ pub fn execute_while_busy(
     let table =
         with_renames(&shared.config.read().rename_command).expect("the server started with them");
     with_reply_mode(session, args, reply, |session, reply| {
-        if debugging::is_stepping(session) {
+        if debug_routing::is_stepping(session) {
             return reply.error(busy.error().text());
         }
         let (found, start) = (table.find(args), reply.mark());
@@ -208,7 +207,7 @@ pub fn execute_while_busy(
         let result = match handler {
             Ok(handler) => handler(shared, session, args, reply),
             Err(refusal) => {
-                debugging::note_refusal(session, args);
+                debug_routing::note_refusal(session, args);
                 Err(abort_transaction(session, found, refusal))
             }
         };

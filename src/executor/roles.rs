@@ -78,24 +78,16 @@ fn advance_failover(state: &mut State, now: Instant) {
             if let Some(target) = failover.caught_up(&replication.downstream, offset).or(forced) {
                 tracing::info!("FAILOVER is switching to {}:{}", target.0, target.1);
                 (failover.stage, failover.deadline) = (Stage::Switching, None);
-                set_primary(state, Some(target));
+                state.set_primary(Some(target));
             } else if is_late {
                 return tracing::warn!("FAILOVER has timed out, as no replica caught up");
             }
         }
         Stage::Aborted => {
             tracing::warn!("FAILOVER is aborted, and this server takes writes again");
-            return set_primary(state, None);
+            return state.set_primary(None);
         }
         Stage::Starting | Stage::Switching => {}
     }
     state.replication.failover = Some(failover);
-}
-
-/// Changes `replicaof`, which takes effect after the current unit.
-pub fn set_primary(state: &mut State, primary: Option<(String, u16)>) {
-    let mut config = state.config.clone();
-    config.replicaof = primary;
-    state.set_config(config);
-    state.has_new_role = true;
 }

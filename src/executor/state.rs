@@ -145,6 +145,14 @@ impl State {
         self.choose_events();
     }
 
+    /// Changes `replicaof`, which takes effect after the current unit.
+    pub fn set_primary(&mut self, primary: Option<(String, u16)>) {
+        let mut config = self.config.clone();
+        config.replicaof = primary;
+        self.set_config(config);
+        self.has_new_role = true;
+    }
+
     /// Decides which keyspace events to record: those that are published here, and those for replicas.
     pub fn choose_events(&mut self) {
         let (asked, replication) = (self.config.notify_keyspace_events, &mut self.replication);

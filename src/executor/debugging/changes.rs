@@ -7,8 +7,7 @@ use super::view::{Row, View};
 use crate::clients::users::Rules;
 use crate::commands::{Access, Args, Spec};
 use crate::executor::state::UnitSavepoint;
-use crate::executor::table::table;
-use crate::executor::unit::Unit;
+use crate::executor::unit::{Table, Unit};
 use crate::resp::{Reply, Token};
 use crate::store::Kind;
 
@@ -93,7 +92,8 @@ impl Changes {
         for (at, ((db, key), new)) in keys.into_iter().zip(new).enumerate() {
             let old = View::of(tx, db, &key, names(at), Some(&new));
             let mut kinds = [old.kind, new.kind].into_iter().flatten();
-            let is_shown = rules.may_read(&key) && kinds.all(|kind| may_read(rules, kind, &key));
+            let is_shown =
+                rules.may_read(&key) && kinds.all(|kind| may_read(unit.table, rules, kind, &key));
             // Even whether a hidden value has changed would tell something of it.
             let difference = match is_shown {
                 true => old.difference(&new, tx.now()),
@@ -130,16 +130,21 @@ impl Changes {
 }
 
 /// Whether the user may run the commands that would show the whole of such a key.
-fn may_read(rules: &Rules, kind: Kind, key: &[u8]) -> bool {
-    let requests: &[&[&[u8]]] = match kind {
-        Kind::String => &[&[b"get", key]],
-        Kind::Hash => &[&[b"hgetall", key]],
-        Kind::List => &[&[b"lrange", key, b"0", b"-1"]],
-        Kind::Set => &[&[b"smembers", key]],
-        Kind::SortedSet => &[&[b"zrange", key, b"0", b"-1"]],
-        Kind::Stream => &[&[b"xrange", key, b"-", b"+"], &[b"xinfo", b"stream", key]],
+fn may_read(table: &Table, rules: &Rules, kind: Kind, key: &[u8]) -> bool {
+    // ACL rules go by a command's own name, whatever `rename-command` has made of it.
+    let allows = |name: &str, request: &[&[u8]]| {
+        let row = (0..table.id_count()).map(|id| table.by_id(id)).find(|it| it.spec.name == name);
+        row.is_some_and(|row| rules.check(row.id, &row.spec, Args(request)).is_ok())
     };
-    requests.iter().map(|request| Args(request)).all(|request| {
-        table().find(request).is_some_and(|row| rules.check(row.id, &row.spec, request).is_ok())
-    })
+    match kind {
+        Kind::String => allows("get", &[b"get", key]),
+        Kind::Hash => allows("hgetall", &[b"hgetall", key]),
+        Kind::List => allows("lrange", &[b"lrange", key, b"0", b"-1"]),
+        Kind::Set => allows("smembers", &[b"smembers", key]),
+        Kind::SortedSet => allows("zrange", &[b"zrange", key, b"0", b"-1"]),
+        Kind::Stream => {
+            allows("xrange", &[b"xrange", key, b"-", b"+"])
+                && allows("xinfo|stream", &[b"xinfo", b"stream", key])
+        }
+    }
 }

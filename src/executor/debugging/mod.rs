@@ -7,5 +7,5 @@ mod session;
 mod trace;
 mod view;
 
-pub use session::{is_stepping, note_refusal, route, script_debug};
+pub use session::{refuse_sha, script_debug, session_command, start_session};
 pub use trace::script_trace;

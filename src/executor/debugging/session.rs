@@ -1,16 +1,13 @@
 //! SCRIPT DEBUG, and the requests of a connection that has sent it. Each is a unit like any other,
 //! so the server goes on between them.
 
-use std::sync::LazyLock;
-
 use super::data::SessionData;
 use super::dry_run;
 use crate::clients::{Baseline, DebuggedRun, Debugging, Session};
-use crate::commands::{Args, CommandError, CommandResult, flags::*};
+use crate::commands::{Args, CommandError, CommandResult};
 use crate::executor::admit::Origin;
 use crate::executor::script_host::{key_count, rolls_back};
-use crate::executor::table::table;
-use crate::executor::unit::{CommandEntry, Handler, Unit};
+use crate::executor::unit::Unit;
 use crate::resp::Reply;
 use crate::script::debug::{Debugger, Ending, Server};
 
@@ -34,17 +31,6 @@ pub fn script_debug(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> C
     Ok(())
 }
 
-/// Call it for each refused request. `redis-cli --ldb` ignores a refusal of SCRIPT DEBUG, says that
-/// nothing will be kept, and sends the script, which must then not run.
-#[cold]
-pub fn note_refusal(session: &mut Session, args: Args<'_>) {
-    let asks_for_debugger = table().find(args).is_some_and(|row| row.id == debug_row().id);
-    if asks_for_debugger && !args.is(2, "NO") && session.debugging.is_none() {
-        let refused = Debugging { keeps_writes: false, is_refused: true, run: None };
-        session.debugging = Some(Box::new(refused));
-    }
-}
-
 fn check_not_refused(session: &mut Session) -> CommandResult {
     match session.debugging.take_if(|debugging| debugging.is_refused) {
         Some(_) => Err(CommandError::Fixed(
@@ -54,55 +40,12 @@ fn check_not_refused(session: &mut Session) -> CommandResult {
     }
 }
 
-fn debug_row() -> &'static CommandEntry {
-    table().find(Args(&[b"script", b"debug"])).expect("the table has SCRIPT DEBUG")
-}
-
-/// Whether the connection's requests are commands of the debugger.
-pub fn is_stepping(session: &Session) -> bool {
-    session.debugging.as_ref().is_some_and(|debugging| debugging.run.is_some())
-}
-
-/// The row that a request runs by on a connection that has sent SCRIPT DEBUG. Each has the id of a
-/// row in the table, by which ACL rules judge it.
-#[cold]
-pub fn route(
-    found: Option<&'static CommandEntry>,
-    session: &Session,
-) -> Option<&'static CommandEntry> {
-    /// For EVAL and EVALSHA in their two forms.
-    static SCRIPT_ROWS: LazyLock<Vec<CommandEntry>> = LazyLock::new(|| {
-        let rows = table().all().filter(|row| row.spec.flags.contains(RUNS_SCRIPT));
-        let rows = rows.filter(|row| !row.spec.flags.contains(NAMES_FUNCTION)).cloned();
-        let divert = |mut row: CommandEntry| {
-            row.handler = Handler::Server(match row.spec.flags {
-                flags if flags.contains(NAMES_SHA) => refuse_sha,
-                flags if flags.contains(READONLY) => start::<true>,
-                _ => start::<false>,
-            });
-            row.spec.flags = (row.spec.flags | NO_MULTI) - RUNS_SCRIPT;
-            row
-        };
-        rows.map(divert).collect()
-    });
-    static DEBUGGER_ROW: LazyLock<CommandEntry> = LazyLock::new(|| {
-        let mut row = debug_row().clone();
-        (row.handler, row.spec.arity) = (Handler::Server(command), -1);
-        row.spec.flags |= MAY_REPLICATE | SKIP_MONITOR | STALE;
-        row
-    });
-    if is_stepping(session) {
-        return Some(&DEBUGGER_ROW);
-    }
-    found.map(|found| SCRIPT_ROWS.iter().find(|row| row.id == found.id).unwrap_or(found))
-}
-
-fn refuse_sha(unit: &mut Unit<'_>, _: Args<'_>, _: &mut Reply) -> CommandResult {
+pub fn refuse_sha(unit: &mut Unit<'_>, _: Args<'_>, _: &mut Reply) -> CommandResult {
     check_not_refused(unit.session)?;
     Err(CommandError::Fixed("ERR Please use EVAL instead of EVALSHA for debugging"))
 }
 
-fn start<const READ_ONLY: bool>(
+pub fn start_session<const READ_ONLY: bool>(
     unit: &mut Unit<'_>,
     args: Args<'_>,
     reply: &mut Reply,
@@ -136,7 +79,7 @@ fn record(
     Ok(())
 }
 
-fn command(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResult {
+pub fn session_command(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let run = unit.session.debugging.as_mut().and_then(|debugging| debugging.run.take());
     let mut run = run.ok_or(CommandError::SYNTAX)?;
     // After a panic the run is lost, and further debugger commands must not pass for ordinary ones.

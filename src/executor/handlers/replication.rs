@@ -5,7 +5,6 @@ use std::time::Duration;
 use crate::clients::{Awaited, ReplicaWait, Session, SyncRequest};
 use crate::commands::{Acl, Args, CommandError, CommandResult, Flags, flags::*};
 use crate::executor::admit::Origin;
-use crate::executor::roles::set_primary;
 use crate::executor::shared::Shared;
 use crate::executor::unit::{Handler, Row, Unit};
 use crate::executor::waits;
@@ -69,7 +68,7 @@ fn replicaof(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandR
         reply.status("OK Already connected to specified master");
         return Ok(());
     }
-    set_primary(unit.state, primary);
+    unit.state.set_primary(primary);
     reply.ok();
     Ok(())
 }
@@ -171,7 +170,7 @@ fn take_over(unit: &mut Unit<'_>, stream_id: &[u8]) -> CommandResult {
         return Err(CommandError::Fixed("ERR PSYNC FAILOVER replid must match my replid."));
     }
     state.durability.check_writable(&state.config)?;
-    set_primary(state, None);
+    state.set_primary(None);
     Ok(())
 }
 
