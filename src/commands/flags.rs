@@ -66,6 +66,12 @@ flags! {
     UNORDERED = 1 << 30;
     /// The server's log says who has run it.
     AUDITED = 1 << 40;
+    /// With AUDITED: its arguments name users or keys, so the log treats them as user data.
+    NAMES_USER_DATA = 1 << 41;
+    /// With AUDITED: its arguments are ACL rules, whose passwords the log leaves out.
+    TAKES_ACL_RULES = 1 << 42;
+    /// With AUDITED: its arguments are settings and their values, and the log leaves out secret values.
+    TAKES_SETTINGS = 1 << 43;
     /// A CLIENT CACHING before it still applies to the command after it.
     KEEPS_CACHING = 1 << 50;
     /// Its arguments may hold a password, so it includes SKIP_MONITOR and SKIP_SLOWLOG.

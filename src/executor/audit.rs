@@ -2,7 +2,7 @@
 
 use crate::clients::Session;
 use crate::clients::users::redact;
-use crate::commands::{Args, Spec};
+use crate::commands::{Args, Spec, flags::*};
 use crate::config::Setting;
 use crate::logging::UserData;
 use crate::resp::words;
@@ -19,8 +19,8 @@ pub fn record(spec: &Spec, args: Args<'_>, session: &Session) {
     for at in first..args.len().min(first + MAX_WORDS) {
         let word = without_secret(spec, args, at);
         let word = words::quote(&word[..word.len().min(MAX_WORD_BYTES)]);
-        // ACL rules name users and keys.
-        let word = if spec.name.starts_with("acl|") { UserData(word).to_string() } else { word };
+        let word =
+            if spec.flags.contains(NAMES_USER_DATA) { UserData(word).to_string() } else { word };
         command.extend([" ", &word]);
     }
     if args.len() > first + MAX_WORDS {
@@ -36,9 +36,11 @@ pub fn record(spec: &Spec, args: Args<'_>, session: &Session) {
 
 fn without_secret(spec: &Spec, args: Args<'_>, at: usize) -> Vec<u8> {
     let is_secret = |name| Setting::find(name).is_none_or(|setting| setting.is_secret);
-    match spec.name {
-        "config|set" if at % 2 == 1 && is_secret(args[at - 1]) => b"(redacted)".into(),
-        "acl|setuser" => redact(args[at]),
-        _ => args[at].into(),
+    if spec.flags.contains(TAKES_SETTINGS) && at % 2 == 1 && is_secret(args[at - 1]) {
+        b"(redacted)".into()
+    } else if spec.flags.contains(TAKES_ACL_RULES) {
+        redact(args[at])
+    } else {
+        args[at].into()
     }
 }

@@ -22,9 +22,9 @@ pub const COMMANDS: &[Row] = &[
         .doc("", "Lists the users with their rules, as lines of an ACL file."),
     Row::new("acl|getuser", Handler::Server(getuser)).arity(3).flags(OPERATOR)
         .doc("username", "Describes a user."),
-    Row::new("acl|setuser", Handler::Server(setuser)).arity(-3).flags(OPERATOR).flags(&[HOLDS_PASSWORD, AUDITED])
+    Row::new("acl|setuser", Handler::Server(setuser)).arity(-3).flags(OPERATOR).flags(&[HOLDS_PASSWORD, AUDITED, NAMES_USER_DATA, TAKES_ACL_RULES])
         .doc("username [rule...]", "Creates a user or changes it, by all of the rules or none."),
-    Row::new("acl|deluser", Handler::Server(deluser)).arity(-3).flags(OPERATOR).flags(&[AUDITED])
+    Row::new("acl|deluser", Handler::Server(deluser)).arity(-3).flags(OPERATOR).flags(&[AUDITED, NAMES_USER_DATA])
         .doc("username...", "Deletes users and closes their connections."),
     Row::new("acl|dryrun", Handler::Server(dryrun)).arity(-4).flags(OPERATOR).flags(&[HOLDS_PASSWORD])
         .doc("username command [arg...]", "Says whether a user may run a command, without running it."),
