@@ -21,7 +21,7 @@ const REPORT_STEP: usize = 32 * 1024;
 /// Partly used huge pages waste some 5 MiB, which stops mattering at this size.
 const HUGE_PAGES_FROM: isize = 256 << 20;
 
-/// The allocator unmaps a block of over this size as it is freed.
+/// The allocator unmaps a block larger than this as soon as it is freed.
 const MAPPED_BYTES: usize = 32 << 20;
 /// A thread that frees in the background lets others run after this much, which takes about 0.3 ms.
 const FREED_PER_TURN: usize = 512 << 10;

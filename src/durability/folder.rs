@@ -33,7 +33,7 @@ pub struct Folder {
     pub(super) stored: Option<Manifest>,
     /// The name that the next snapshot gets.
     pub(super) snapshot_name: String,
-    /// What keeps the files that a snapshot replaces.
+    /// The archive for the files that a new snapshot replaces, if history is kept.
     pub(super) history: Option<Arc<History>>,
     /// While the folder is open only for reading: the fingerprints that its manifest and logs had then.
     seen: Option<Vec<(String, u64)>>,

@@ -33,9 +33,9 @@ struct LogFault {
 
 #[derive(Clone, Copy, PartialEq)]
 enum Remedy {
-    /// This many free bytes.
+    /// Writes resume once the disk has this many free bytes.
     Room(usize),
-    /// A snapshot and a new log.
+    /// Writes resume once a snapshot is saved and a new log has started.
     NewLog,
     /// The server is stopping.
     None,
@@ -145,7 +145,8 @@ impl LogState {
         self.acknowledges_early() && self.current.as_ref().is_some_and(Log::is_backlogged)
     }
 
-    /// Syncs and closes a running log, and drops any other. What that has not released stays so.
+    /// Syncs and closes a running log. A log in any other state is dropped, and the watermark does
+    /// not rise for the commits that it has not made durable.
     pub fn close(&mut self) -> io::Result<()> {
         let is_running = self.is_running();
         self.current.take().filter(|_| is_running).map_or(Ok(()), Log::close)

@@ -113,7 +113,8 @@ impl Schedule {
         self.earlier_logs_size += log_file_size;
     }
 
-    /// Those who asked for it will get another.
+    /// The running snapshot was cancelled. Queues a new one, so that its requesters still get a
+    /// snapshot.
     pub fn note_cancelled(&mut self) {
         if self.running.take().is_some() {
             self.queued.get_or_insert_default();

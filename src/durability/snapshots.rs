@@ -53,7 +53,7 @@ struct Job {
     spool: Option<Arc<Spool>>,
 }
 
-/// What one step came to.
+/// The result of one step of a snapshot.
 pub enum Step {
     /// No snapshot is under way.
     Idle,

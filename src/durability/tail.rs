@@ -58,7 +58,7 @@ pub struct Tail {
     pub file: LogFile,
     pub written: LogPoint,
     pub synced: LogPoint,
-    /// Clients may have been told of everything before this.
+    /// The point up to which replies may have been sent, so a failed log is never cut back past it.
     pub released: LogPoint,
     pub has_failed_sync: bool,
     /// Whether new space is written with zeros, not just reserved. Syncing is faster over written blocks.

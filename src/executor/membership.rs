@@ -19,7 +19,8 @@ pub fn join_group(executor: &mut Executor, stored: Option<StreamPosition>) -> Re
     let group = Group::new(id, Settings::of(&state.config), state.shared.watermark.clone());
     state.replication.join(Arc::new(group), &state.config);
     state.share_stream_position();
-    // The id outlasts a crash only together with a position.
+    // After a crash the member keeps its id only if the log has a stream position, so sync that
+    // now.
     settle_log(executor);
     do_duty(executor);
     Ok(())
@@ -54,7 +55,8 @@ pub fn do_duty(executor: &mut Executor) {
     group.update(|node| node.note_executor(holds_writes, fault));
 }
 
-/// Nothing that was made as the primary may leave after this, and no client may take it for one.
+/// Closes the clients and discards the replies that still wait, so that nothing is acknowledged
+/// after this server has stopped being the primary.
 fn step_down(executor: &mut Executor, group: &Group) {
     executor.state.shared.clients.close_for_shutdown();
     settle_log(executor);

@@ -72,7 +72,8 @@ impl Executor {
         if self.state.data.tx.is_sweep_behind() {
             expiry::keep_up(self);
         }
-        // A member that refuses every read has shown nothing, and its refusals must get out.
+        // A group member that refuses all reads has revealed no data, so its error replies must not
+        // wait for the watermark.
         shows_data &= !self.state.replication.membership.as_ref().is_some_and(|it| it.is_closed());
         self.end_batch(session, shows_data.then_some(committed_before));
         session
@@ -143,7 +144,8 @@ impl Executor {
     fn end_batch(&mut self, session: &mut Session, committed_before: Option<CommitNumber>) {
         let state = &mut self.state;
         if let Some(before) = committed_before {
-            // A batch that wrote is lost or kept with its own units.
+            // If the batch wrote, its replies depend on its own commits; if it only read, on the
+            // latest commit.
             let after = state.shared.watermark.committed();
             session.reveals.add(LogRange::between(after.min(before + 1), after));
         }

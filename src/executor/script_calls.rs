@@ -16,7 +16,8 @@ use crate::script::{Program, TICK};
 /// This many first runs of a script are timed, and after them one in this many.
 const ONE_IN: u64 = 64;
 
-/// A call that takes this long is noticed in any run, so it stands only for itself.
+/// A call that takes this long is timed in every run, so it counts once and is not scaled up as a
+/// sample.
 const LONG: Nanos = 2 * TICK.as_nanos() as Nanos;
 
 #[inline]

@@ -83,7 +83,8 @@ pub struct Stats {
     pub batched_requests: u64,
     pub error_replies: u64,
     pub errors_by_code: BTreeMap<Box<[u8]>, u64>,
-    /// The next error reply is one that a script has passed on, and that its call has counted.
+    /// The next error reply is that of a `redis.call` which the script passed on. It was counted at
+    /// the call, and must not be counted twice.
     pub is_next_error_counted: bool,
     pub transactions: TransactionStats,
     pub conflicts: Conflicts,

@@ -21,7 +21,7 @@ use crate::store::ExpiryMode;
 const PANICKED: CommandError =
     CommandError::Fixed("ERR internal error; the command was rolled back, see the server's log");
 
-/// A handler takes the least that it needs.
+/// A command's function. Each kind is given only the parts of the server that it needs.
 #[derive(Clone, Copy)]
 pub enum Handler {
     Data(DataHandler),

@@ -35,7 +35,7 @@ pub fn interrupt(state: &mut State, client: u64, error: Option<&CommandError>) -
     true
 }
 
-/// Gives another try to the clients that time alone may have served.
+/// Retries the blocked commands that the passing of time can satisfy, with no write to their keys.
 pub fn note_time_passing(state: &mut State) {
     if !state.replication.pause.is_on() {
         state.clients.waits.note_time_passing();

@@ -25,7 +25,7 @@ pub struct Peer {
     link: Option<u64>,
     /// It has acknowledged on that link.
     pub is_following: bool,
-    /// When it last stored something, had all there is, or lost its link.
+    /// When the member last stored more of the stream, was fully caught up, or lost its link.
     progressed_at: Millis,
 }
 
@@ -33,7 +33,7 @@ pub struct Handover {
     pub to: MemberId,
     pub cause: Cause,
     pub deadline: Option<Millis>,
-    /// When the last write before it was confirmed.
+    /// When all writes from before the handover had been confirmed.
     pub drained_at: Option<Millis>,
 }
 

@@ -19,7 +19,8 @@ pub struct Mark {
 pub struct Marks {
     unconfirmed: VecDeque<Mark>,
     confirmed: Option<Mark>,
-    /// When a mark was last confirmed, or began to wait with none before it.
+    /// Since when confirmations have made no progress: the time of the last one, or the time at
+    /// which a mark was added while none was waiting.
     pub waiting_since: Millis,
 }
 

@@ -30,11 +30,13 @@ pub struct Node {
     pub(super) executor: ExecutorState,
     /// `Some` exactly while the member leads.
     pub(super) leadership: Option<Leadership>,
-    /// The record that names its successor, until etcd answers. If etcd has lost the record, it is
-    /// proposed once more, since nobody else could write the record again.
+    /// The proposed record in which this member hands over to a successor, kept until etcd answers.
+    /// If etcd has lost the record, this one is proposed again, since no other member could restore
+    /// it.
     pub(super) unanswered_handover: Option<Record>,
     pub(super) primary: PrimaryState,
-    /// How many times in a row it was deposed without being able to take writes.
+    /// How many times in a row this member became the primary and was replaced before it could take
+    /// writes.
     pub(super) failed_terms: u32,
     /// After GROUP FORCE: this member's data is to become the group's.
     pub(super) is_forcing: bool,
@@ -67,7 +69,8 @@ pub(super) struct ExecutorState {
     pub holds_writes: bool,
     pub disk_fault: Option<String>,
     pub seen_at: Millis,
-    /// The last commit that the log has stored, and when it last had nothing to do or made progress.
+    /// The last commit that the log has stored, and the last time at which the log was idle or made
+    /// progress. An old time means that the disk has stalled.
     stored: (CommitNumber, Millis),
     pub has_stored_all: bool,
 }
@@ -383,7 +386,8 @@ impl Node {
     }
 
     pub fn note_link_up(&mut self) {
-        // GROUP JOIN is for one time.
+        // GROUP JOIN's permission to discard this member's data ends once it holds the group's
+        // data.
         self.gives_up_data &= self.entry.as_ref().is_none_or(|it| it.group != self.data.group);
         self.marks.waiting_since = self.running_time;
     }

@@ -39,9 +39,10 @@ pub struct Record {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Leases {
-    /// Those that it has granted itself.
+    /// Only the leases that the new primary granted to the old one, by answering its heartbeats.
     FromMembers,
-    /// Also one that a primary may have got by reading this record, while a member did not answer.
+    /// Those, and a lease that the old primary may have renewed by reading this record from etcd
+    /// while a member did not answer.
     FromEtcd,
     /// None, since the previous primary stopped serving before it named this one.
     Surrendered,
@@ -173,9 +174,10 @@ impl Member {
         record.primary != self.id && record.epoch == epoch || !self.obeys(Rule::RefuseOlderEpochs)
     }
 
-    /// A member whose data ends at `own_end` may put the primary's stream in its place only once it
-    /// has that up to this offset, or all of it. It cannot tell which of its writes are confirmed, so
-    /// cutting its log first and filling it later could drop one that it must have to take over.
+    /// The offset up to which a member must have received the primary's stream (unless the stream
+    /// ends sooner) before it may replace its own data, which ends at `own_end`. The member cannot
+    /// tell which of its writes are confirmed. If it truncated its log first and refilled it later,
+    /// it could take over in between without a confirmed write.
     pub fn replacement_must_reach(&self, own_end: u64) -> u64 {
         if self.obeys(Rule::ReplaceTailInOneStep) { own_end } else { 0 }
     }

@@ -29,7 +29,8 @@ pub(super) struct Replica {
     pub taken: Option<u64>,
     /// It has all of its transfer, or needed none.
     pub is_online: bool,
-    /// A client of SYNC never does.
+    /// Whether the replica sends acknowledgements. One that connected with SYNC, not PSYNC, never
+    /// does.
     acknowledges: bool,
     pub acknowledged: Option<u64>,
     /// The offset up to which it says that its log is synced.
@@ -262,8 +263,8 @@ impl Downstream {
         }
     }
 
-    /// What the stream has of a unit of this server's own: before its effects, and after them and
-    /// its messages.
+    /// The commands that wrap a local unit in the stream: SELECT and MULTI before its effects, and
+    /// EXEC after its effects and published messages. Each is empty if it is not needed.
     #[inline]
     fn framing(&self, commit: &Commit<'_>) -> [&'static [u8]; 3] {
         let effects = commit.effects;

@@ -10,7 +10,8 @@ use crate::store::{Event, Tx};
 /// To any other server this is a command that does nothing.
 const CARRIER: [&[u8]; 3] = [b"SCRIPT", b"EXISTS", b"tidelock-events"];
 
-/// A unit with more than this goes without, and its replicas raise the events of its effects.
+/// If a unit's events take more bytes than this, they are not sent, and replicas derive events from
+/// the unit's effects instead.
 const MAX_BYTES: usize = 16 << 20;
 
 /// Whether a replica that publishes these classes needs its primary's events.

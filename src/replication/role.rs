@@ -259,8 +259,9 @@ impl Replication {
         self.recount_replicas(config);
     }
 
-    /// Once a new primary takes writes, it adds a PING under its stream's new id, so that every member
-    /// logs that id. One that came back meanwhile may know no earlier id to resume by.
+    /// Once a new primary takes writes, it sends a PING under its new stream id, so that every
+    /// member logs that id. A member that rejoined during the change may have no earlier id to
+    /// resume from.
     pub fn announce_stream_id(&mut self, config: &Config) {
         let history = &self.downstream.history;
         // A group's offset stays 0 until it has data.
@@ -359,8 +360,9 @@ impl Replication {
         }
     }
 
-    /// The data has dropped all after `offset` of the `streams` that it had followed. It goes on
-    /// listing those, since a later primary may never have heard of the present one's.
+    /// Call it after the data was rolled back to `offset`. The ids of the `streams` that it had
+    /// followed are kept for later resyncs, since a future primary may not know the current
+    /// primary's id.
     pub fn note_tail_dropped(&mut self, mut streams: Vec<FollowedStream>, offset: u64) {
         let group = self.group_position().group;
         streams.retain(|(id, _)| {

@@ -59,7 +59,7 @@ impl ReusedTables {
     }
 }
 
-/// The number that each of these uses would treat just as it treats `item`.
+/// `item` as a Lua number, if none of the script's `uses` of it could tell that from the string.
 #[inline(always)]
 fn as_number(item: &[u8], uses: Uses) -> Option<f64> {
     if uses == Uses::TONUMBER {

@@ -10,7 +10,7 @@ const BYTES_BEFORE_AUTH: usize = 64 * 1024;
 const USUAL_OUTPUT_BYTES: usize = 8 << 20;
 const USUAL_INPUT_BYTES: usize = 128 << 20;
 const SHORT_STALL: Duration = Duration::from_millis(100);
-/// A client that stalls this long with all that it can be allowed is closed.
+/// A client that stalls this long, with its buffers already at the largest allowance, is closed.
 const LONGEST_STALL: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, Default)]
@@ -18,9 +18,9 @@ pub enum Allowance {
     BeforeAuth,
     #[default]
     Usual,
-    /// Input may wait up to this size.
+    /// Unprocessed requests may be buffered up to this size.
     MoreInput(usize),
-    /// And so may output.
+    /// Unprocessed requests and unsent replies may each be buffered up to this size.
     MoreOfBoth(usize),
 }
 

@@ -30,7 +30,8 @@ pub struct Sweep {
 pub(super) struct Round {
     db: usize,
     segment: usize,
-    /// The count of committed changes that its work so far makes up for.
+    /// The round's credit, as a value of the counter of committed changes. Expiry work raises it,
+    /// and the round is behind when the real counter has run ahead of it.
     paid_changes: u64,
 }
 
@@ -142,7 +143,8 @@ impl Tx {
         if sweep.visited == 0 {
             return None;
         }
-        // The removals are changes themselves. Beyond that, two of them pay for one other change.
+        // Each removal counts as a change itself, so it earns one credit to cancel that. Every two
+        // removals, and every 32 keys visited, earn one more against the writes of clients.
         let paid = sweep.removed + sweep.removed / 2 + sweep.visited / 32;
         round.paid_changes = round.paid_changes.min(self.counters.changes) + paid as u64;
         self.sweep_round = Some(round);

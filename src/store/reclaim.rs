@@ -71,7 +71,8 @@ pub(super) fn sized_in_background(garbage: impl Send + 'static, bytes: usize) {
             WAITING_BYTES.fetch_sub(self.0, Relaxed);
         }
     }
-    // Sizes come from samples. Too large a one puts eviction off, but too small a one loses keys.
+    // The size is estimated from samples, so it is doubled to be safe. An overestimate only delays
+    // eviction, but an underestimate evicts keys needlessly.
     WAITING_BYTES.fetch_add(2 * bytes, Relaxed);
     in_background((garbage, Waiting(2 * bytes)));
 }

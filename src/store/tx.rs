@@ -18,7 +18,7 @@ use crate::shared_string::LentString;
 
 #[derive(Debug, Default)]
 pub struct Counters {
-    /// The undo steps of committed units. It never goes down.
+    /// How many changes have been committed, counted in undo steps. It never goes down.
     pub changes: u64,
     /// See [`Tx::total_dirty_count`].
     pub(super) dirty_count: u64,
@@ -131,7 +131,7 @@ impl Tx {
         self.count_lookup(key, self.peek(key))
     }
 
-    /// The same for a look that is no use of the key, as by EXISTS or TTL.
+    /// Looks a key up for a read that does not update its LRU or LFU data, such as EXISTS or TTL.
     #[inline]
     pub fn inspect(&self, key: &[u8]) -> Option<&Entry> {
         self.count_lookup(key, self.peek_in(self.selected, key))

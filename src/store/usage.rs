@@ -83,7 +83,8 @@ impl UsageClock {
         }
     }
 
-    /// A key whose uses were not counted is taken for one that was made at its last use.
+    /// The LFU frequency, after decay. A stamp that has none is treated as that of a key which was
+    /// created at its last use.
     #[inline]
     pub fn frequency(&self, stamp: u32) -> u8 {
         const MINUTE: Millis = 60_000;

@@ -11,15 +11,16 @@ pub const MAX_INLINE_BYTES: usize = 2000;
 const HELD_ALIGN: usize = align_of::<Value>();
 const _: () = assert!(HELD_ALIGN <= 8 && size_of::<Value>() <= 24, "box a collection's large form");
 
-/// Up to here, the form is the length of a string.
+/// A form byte up to this value means an inline string, and is its length.
 pub const LONGEST_SHORT: u8 = 245;
-/// A string after its length in two bytes.
+/// An inline string, preceded by its length in two bytes.
 pub const MEDIUM: u8 = 246;
 pub const INT_32: u8 = 247;
 pub const INT_64: u8 = 248;
 /// A `Value` that is a string. From here on, the value is held as a Rust type.
 pub const HELD: u8 = 249;
-/// A hash with a field that expires. A look at its key need not read any other hash.
+/// A hash with a field that expires. It has its own form, so that looking up any other hash needs
+/// no check for expired fields.
 pub const EXPIRING_HASH: u8 = 250;
 pub const HASH: u8 = 251;
 pub const LIST: u8 = 252;

@@ -57,7 +57,8 @@ impl Marks {
     }
 }
 
-/// It owns its block, as a `Box` would. The two bytes that it saves count threefold in a table.
+/// An owning pointer to the block, like a `Box`, in 6 bytes instead of 8. A hash table has spare
+/// slots, so it saves more than those two bytes for each key.
 #[repr(C, packed(2))]
 pub struct Entry {
     low: u32,
@@ -224,7 +225,8 @@ impl Entry {
         prefetch_at(self.at(39));
     }
 
-    /// False for an integer, and for a string that lies within the entry.
+    /// Whether the value is held as a Rust type: a collection, or a string with its own buffer.
+    /// False for an integer, and for a string that is stored inline.
     #[inline]
     pub(super) fn is_held(&self) -> bool {
         self.header().form >= form::HELD

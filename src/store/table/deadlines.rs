@@ -33,7 +33,7 @@ impl Default for Deadlines {
     }
 }
 
-/// The latest time of all stands for none, so a deadline is kept as the one before it at most.
+/// `Millis::MAX` means "no deadline", so real deadlines are capped just below it.
 const LATEST: Millis = Millis::MAX - 1;
 
 #[inline]

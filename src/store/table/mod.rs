@@ -47,8 +47,9 @@ pub struct Table<T> {
     deadlines: Vec<Deadlines>,
     /// The segments that may hold an item for [`Self::sample_expiring`].
     with_deadlines: SegmentSet,
-    /// Spends time to stay small as items come and go. It is set once items with deadlines are
-    /// evicted, since the table's growth would take the little room that the others leave them.
+    /// Whether segments put off splitting, which trades time for memory. It is set once eviction is
+    /// limited to keys with an expiry time, because growing the table would use up the little
+    /// memory that is left for those keys.
     splits_late: bool,
     /// No item expires before this time.
     earliest_deadline: Millis,

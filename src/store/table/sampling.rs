@@ -52,8 +52,8 @@ impl<T> Table<T> {
         }
     }
 
-    /// The same for the wanted ones among the items with deadlines. It may add none, if it has spent its time on segments
-    /// whose deadlines have gone. Later calls pass over those.
+    /// Samples only the wanted items that have deadlines. It may add none, if it has spent its
+    /// budget on segments that no longer have such items. Later calls skip those segments.
     pub(in crate::store) fn sample_expiring<'a>(
         &'a mut self,
         next: &mut usize,
