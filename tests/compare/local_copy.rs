@@ -24,11 +24,24 @@ const SCRIPT: &str = "
         if words[1] == 'HTTL' and reply[1] and reply[1] > 0 then reply = math.floor(reply[1] / 1e9) end
         if type(reply) == 'table' and reply.err then reply = string.sub(reply.err, 1, 12) end
         if (words[1] == 'SMEMBERS' or words[1] == 'HVALS') and type(reply) == 'table' then table.sort(reply) end
+        -- Valkey writes coordinates with 17 decimals, and Redis in their shortest form.
+        if words[1] == 'GEOPOS' and type(reply) == 'table' then
+          for at, point in ipairs(reply) do reply[at] = point and string.format('%.9f %.9f', unpack(point)) end
+        end
         log[#log + 1] = cjson.encode(reply)
       end
     end
     redis.call('SET', 'log', table.concat(log, ' '))
     return table.concat(log, ' ')";
+
+/// A key's value. The DUMP of a hash will not do, since in Redis a write that changes nothing can
+/// still change its encoding.
+const VALUE: &str = "
+    if redis.call('TYPE', KEYS[1]).ok ~= 'hash' then return redis.call('DUMP', KEYS[1]) end
+    local fields = redis.call('HKEYS', KEYS[1])
+    table.sort(fields)
+    return {fields, redis.call('HMGET', KEYS[1], unpack(fields)),
+      redis.call('HPEXPIRETIME', KEYS[1], 'FIELDS', #fields, unpack(fields))}";
 
 /// `K` is a key, `M` a member, `N` a small number, `I` an index, `B` a score bound, `T` a lifetime,
 /// `W` a far time and `D` a stream id. The first command fills a key.
@@ -114,7 +127,7 @@ impl<'a> Side<'a> {
 
     /// Each key's value, and whether it expires.
     fn data(&mut self) -> Vec<Frame> {
-        let reads = KEYS.map(|key| [vec!["DUMP", key], vec!["TTL", key]]).concat();
+        let reads = KEYS.map(|key| [vec!["EVAL", VALUE, "1", key], vec!["TTL", key]]).concat();
         let replies = self.server.pipeline(&reads).unwrap().into_iter();
         replies
             .map(|reply| if let Frame::Int(1..) = reply { Frame::Int(1) } else { reply })

@@ -68,7 +68,9 @@ fn every_tls_setting_of_redis_is_here_with_its_default() {
         let pairs = reply.items().unwrap().chunks(2).map(|pair| [show(&pair[0]), show(&pair[1])]);
         std::collections::BTreeSet::from_iter(pairs)
     });
-    assert_eq!(ours, theirs);
+    // Valkey has this one.
+    let only_ours = ["\"tls-auto-reload-interval\"", "\"0\""].map(String::from);
+    assert_eq!(Vec::from_iter(ours.symmetric_difference(&theirs)), [&only_ours]);
 }
 
 #[test]
