@@ -88,10 +88,10 @@ impl Form {
     }
 
     #[inline]
-    pub fn prefetch_buffer(&self) {
-        if let Self::Packed(packed) = self {
-            packed.prefetch();
-        }
+    pub fn prefetch_buffer(&self) -> bool {
+        let Self::Packed(packed) = self else { return false };
+        packed.prefetch();
+        true
     }
 
     #[inline]

@@ -5,7 +5,7 @@
 //! would waste more than a handle takes does each pair of the chunk get a block of its own.
 
 use super::cache_lines::prefetch;
-use super::slab::Bytes;
+use super::slab::{Bytes, Slab, SlabVec};
 
 /// Few enough that the slab has a close size for a chunk, and that laying it out again is quick.
 const CHUNK: usize = 64;
@@ -135,7 +135,7 @@ enum Chunk {
         len: u8,
         filled: u16,
     },
-    Blocks(Vec<Block>),
+    Blocks(SlabVec<Block>),
 }
 
 impl Chunk {
@@ -177,7 +177,9 @@ impl Chunk {
         let longest = sizes.fold(size, usize::max);
         let width = SLOT_HEAD + longest;
         *self = if longest > MAX_IN_SLOT || width * len > filled + BLOCK_COST * len {
-            Self::Blocks(pairs.map(Block::of).collect())
+            let mut blocks = SlabVec::with_capacity_in(len, Slab);
+            blocks.extend(pairs.map(Block::of));
+            Self::Blocks(blocks)
         } else {
             let mut bytes = Bytes::default();
             bytes.resize(width * len.max(1).next_multiple_of(STEP));

@@ -1,6 +1,6 @@
 //! Starts loading what commands will soon look up, so that their cache misses overlap.
 //!
-//! It goes one level at a time for the whole batch: keys, then small collections, then the items of
+//! It goes one level at a time for the whole batch: keys, then their collections, then the items of
 //! large ones. Loops this short let the processor run many lookups ahead. A match of the hash's tag
 //! counts as found, since a wrong guess does no harm.
 
@@ -57,10 +57,6 @@ impl Tx {
         finish_all(&names.keys, |hash| {
             entries.push(table.find(hash, |_| true).inspect(|entry| entry.prefetch()));
         });
-        if table.len() > STAYS_CACHED {
-            let held = entries.iter().flatten().filter(|entry| entry.is_held());
-            held.for_each(|entry| entry.value().prefetch_buffer());
-        }
         if !names.items.is_empty() {
             load_items(&entries, &names.items);
         }
@@ -81,7 +77,7 @@ fn load_items(entries: &[Option<&Entry>], items: &[(usize, &[&[u8]])]) {
     let (mut collections, mut names) = (List::<ValueRef<'_>>::new(), List::new());
     for &(key, items) in items {
         let Some(value) = entries[key].map(Entry::value) else { continue };
-        if value.item_count() > STAYS_CACHED {
+        if !value.prefetch_buffer() && value.item_count() > STAYS_CACHED {
             for item in items.iter().take(MAX_NAMES - names.len()) {
                 collections.push(value);
                 names.push(Prehash::of(item));

@@ -234,8 +234,8 @@ impl Collection for Set {
     }
 
     #[inline]
-    fn prefetch_buffer(&self) {
-        self.0.prefetch_buffer();
+    fn prefetch_buffer(&self) -> bool {
+        self.0.prefetch_buffer()
     }
 
     #[inline]

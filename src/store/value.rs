@@ -36,9 +36,11 @@ pub trait Collection: Clone + Default + Send {
         None
     }
 
-    /// Starts loading the buffer of a small collection.
+    /// Starts loading the buffer of a small collection. False means that it is not one buffer.
     #[inline]
-    fn prefetch_buffer(&self) {}
+    fn prefetch_buffer(&self) -> bool {
+        false
+    }
 
     /// Starts loading the item of a large collection whose name has this hash.
     #[inline]
@@ -132,9 +134,9 @@ macro_rules! collections {
             }
 
             #[inline]
-            pub(super) fn prefetch_buffer(self) {
+            pub(super) fn prefetch_buffer(self) -> bool {
                 match self {
-                    Self::String(_) => {}
+                    Self::String(_) => false,
                     $(Self::$type(value) => value.prefetch_buffer()),*
                 }
             }

@@ -281,8 +281,8 @@ impl Collection for Hash {
     }
 
     #[inline]
-    fn prefetch_buffer(&self) {
-        self.0.prefetch_buffer();
+    fn prefetch_buffer(&self) -> bool {
+        self.0.prefetch_buffer()
     }
 
     #[inline]

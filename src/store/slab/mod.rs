@@ -132,6 +132,10 @@ fn allocate_large(size: usize) -> NonNull<u8> {
         .unwrap_or_else(|| alloc::handle_alloc_error(layout))
 }
 
+/// For the many small arrays of a large collection. When another thread frees such arrays, mimalloc
+/// makes their first thread go through them all, which would stall clients for milliseconds.
+pub type SlabVec<T> = allocator_api2::vec::Vec<T, Slab>;
+
 /// Puts a `HashTable` in the slab. Its sizes lie just past those of the general allocator's classes.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Slab;

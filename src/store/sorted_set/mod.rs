@@ -250,10 +250,10 @@ impl Collection for SortedSet {
     }
 
     #[inline]
-    fn prefetch_buffer(&self) {
-        if let Form::Small(small) = &self.0 {
-            small.prefetch();
-        }
+    fn prefetch_buffer(&self) -> bool {
+        let Form::Small(small) = &self.0 else { return false };
+        small.prefetch();
+        true
     }
 
     #[inline]

@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use crate::store::cache_lines::prefetch;
+use crate::store::slab::{Slab, SlabVec};
 
 /// Tests use narrow nodes, to reach several levels with few keys.
 const MAX_KEYS: usize = if cfg!(test) { 8 } else { 64 };
@@ -25,8 +26,8 @@ pub struct Key {
 /// Only the root can be an empty leaf, and a branch has at least two children.
 #[derive(Clone)]
 pub enum Node {
-    Leaf(Vec<Key>),
-    Branch(Vec<Child>),
+    Leaf(SlabVec<Key>),
+    Branch(SlabVec<Child>),
 }
 
 #[derive(Clone)]
@@ -94,7 +95,7 @@ impl Seek for ByRank {
 
 impl Default for Node {
     fn default() -> Self {
-        Self::Leaf(Vec::new())
+        Self::Leaf(SlabVec::new_in(Slab))
     }
 }
 
@@ -174,11 +175,13 @@ impl Node {
     }
 
     #[inline]
-    fn change(&mut self, mut seek: impl Seek, change: impl FnOnce(&mut Vec<Key>, usize)) {
+    fn change(&mut self, mut seek: impl Seek, change: impl FnOnce(&mut SlabVec<Key>, usize)) {
         self.change_leaf(&mut seek, change);
         if self.width() > self.max_width() {
             let upper = self.split();
-            *self = Self::Branch(vec![Child::of(std::mem::take(self)), Child::of(upper)]);
+            let mut halves = SlabVec::with_capacity_in(2, Slab);
+            halves.extend([std::mem::take(self), upper].map(Child::of));
+            *self = Self::Branch(halves);
         } else if let Self::Branch(children) = self
             && children.len() == 1
         {
@@ -193,7 +196,7 @@ impl Node {
     fn change_leaf(
         &mut self,
         seek: &mut impl Seek,
-        change: impl FnOnce(&mut Vec<Key>, usize),
+        change: impl FnOnce(&mut SlabVec<Key>, usize),
     ) -> i32 {
         match self {
             Self::Leaf(keys) => {
@@ -243,10 +246,10 @@ impl Node {
 
     /// Gives away the upper half.
     fn split(&mut self) -> Self {
-        fn halve<T>(items: &mut Vec<T>) -> Vec<T> {
+        fn halve<T>(items: &mut SlabVec<T>) -> SlabVec<T> {
             let upper = items.split_off(items.len() / 2);
             // A fresh allocation, since shrinking one by half may free nothing.
-            let mut lower = Vec::with_capacity(items.len());
+            let mut lower = SlabVec::with_capacity_in(items.len(), Slab);
             lower.append(items);
             *items = lower;
             upper
@@ -258,7 +261,7 @@ impl Node {
     }
 
     fn append(&mut self, next: Self) {
-        fn join<T>(items: &mut Vec<T>, more: Vec<T>) {
+        fn join<T>(items: &mut SlabVec<T>, more: SlabVec<T>) {
             items.reserve_exact(more.len());
             items.extend(more);
         }
@@ -286,7 +289,7 @@ fn count_under(children: &[Child]) -> usize {
 }
 
 /// Joins a child that is too narrow to a neighbour, and splits one that is too wide.
-fn rebalance(children: &mut Vec<Child>, mut at: usize) {
+fn rebalance(children: &mut SlabVec<Child>, mut at: usize) {
     if children[at].node.width() <= children[at].node.max_width() {
         at = at.min(children.len() - 2);
         let next = children.remove(at + 1).node;
