@@ -132,8 +132,9 @@ enum OnUse {
 #[derive(Default)]
 pub(super) struct UsageTracker {
     pub clock: UsageClock,
-    /// The stamp of a key that is made now.
+    /// The stamp of a key that is made now, and of one that is used now.
     fresh: u32,
+    used: u32,
     by_policy: OnUse,
     /// The same, unless the unit's client has asked for CLIENT NO-TOUCH.
     on_use: OnUse,
@@ -149,10 +150,13 @@ impl UsageTracker {
     #[inline(never)]
     pub fn set_time(&mut self, now: Millis) {
         self.clock.now = now - self.clock.epoch;
-        self.fresh = self.clock.stamp(match self.clock.counts_uses() {
-            true => Usage::Frequency(FIRST_FREQUENCY),
-            false => Usage::IdleSeconds(0),
-        });
+        self.used = FINE.ticks(self.clock.now);
+        self.fresh = match self.clock.policy.order() {
+            Some(EvictionOrder::Lfu) => self.clock.stamp(Usage::Frequency(FIRST_FREQUENCY)),
+            // A busy cache can turn over within a tick. Keys that were used must still outlast new ones.
+            Some(EvictionOrder::Lru) => FINE.ticks(self.clock.now - FINE.tick_millis),
+            _ => self.used,
+        };
     }
 
     /// All keys have been replaced by loaded ones.
@@ -174,7 +178,7 @@ impl UsageTracker {
     #[inline]
     fn apply(&self, on_use: OnUse, key: Key<'_>, entry: &Entry) {
         match on_use {
-            OnUse::SetTime => entry.set_usage(self.fresh),
+            OnUse::SetTime => entry.set_usage(self.used),
             OnUse::Count => self.count(key, entry),
             OnUse::Nothing => {}
         }

@@ -84,6 +84,18 @@ fn each_policy_evicts_the_keys_that_it_ranks_worst_and_the_volatile_ones_spare_a
 }
 
 #[test]
+fn lru_keeps_keys_that_were_used_over_new_ones_even_if_no_time_has_passed() {
+    let server = TestServer::start(&["--test-clock", "yes", "--maxmemory-policy", "allkeys-lru"]);
+    let mut client = server.connect();
+    for_each(&mut client, 1000, "'SET', 'used:' .. i, value");
+    for_each(&mut client, 1000, "'STRLEN', 'used:' .. i");
+    for_each(&mut client, 3000, "'SET', 'new:' .. i, value");
+    squeeze(&mut client, "allkeys-lru", 1000 * KIB);
+    assert!(existing(&mut client, "new:", 3000) < 2500);
+    assert!(existing(&mut client, "used:", 1000) > 980);
+}
+
+#[test]
 fn volatile_ttl_goes_by_expiry_time_and_the_random_policies_by_nothing() {
     let server = TestServer::start(&[]);
     let mut client = server.connect();
