@@ -10,7 +10,7 @@ use tidelock::resp::Frame;
 use super::cluster::{CAUGHT_UP, Cluster, DROPPED_TAIL, FULL_SYNC, eventually};
 use super::faults::Stopper;
 use crate::support::dump::assert_same;
-use crate::support::replication::{LIBRARY, all_data, write_at_random};
+use crate::support::replication::{LIBRARY, all_data, wait_for_field, write_at_random};
 use crate::support::{Client, Expect, TestServer};
 
 /// A server on what the history of `dir` had right after the last unit that wrote `key`.
@@ -181,6 +181,8 @@ fn a_damaged_log_on_the_primary_leads_to_a_full_sync_and_never_to_a_gap() {
     let away = cluster.others(primary)[0];
     cluster.on_primary("SET early 1");
     stop(&mut cluster, away);
+    // While its link is open, the primary keeps in memory all that the member lacks.
+    wait_for_field(&mut cluster.connect(primary), "connected_slaves", "1");
     cluster.on_primary("SET missed damaged-here");
     cluster.connect(primary).call(&["SET", "filler", &"x".repeat(200_000)]).assert_ok();
     for file in std::fs::read_dir(cluster.server(primary).dir()).unwrap().flatten() {
