@@ -184,7 +184,10 @@ fn a_damaged_log_on_the_primary_leads_to_a_full_sync_and_never_to_a_gap() {
     // While its link is open, the primary keeps in memory all that the member lacks.
     wait_for_field(&mut cluster.connect(primary), "connected_slaves", "1");
     cluster.on_primary("SET missed damaged-here");
-    cluster.connect(primary).call(&["SET", "filler", &"x".repeat(200_000)]).assert_ok();
+    // The backlog is trimmed as it grows, so the second of these pushes out what came before the first.
+    let mut client = cluster.connect(primary);
+    (0..2).for_each(|_| client.call(&["SET", "filler", &"x".repeat(200_000)]).assert_ok());
+    assert!(client.info("repl_backlog_first_byte_offset").parse::<u64>().unwrap() > 1000);
     for file in std::fs::read_dir(cluster.server(primary).dir()).unwrap().flatten() {
         let bytes = std::fs::read(file.path()).unwrap_or_default();
         if let Some(at) = memchr::memmem::find(&bytes, b"damaged-here") {
