@@ -64,6 +64,8 @@ pub struct Settings {
     pub json: Cell<json::Settings>,
     pub seeded_random: Cell<Option<u64>>,
     pub collector_changed: Cell<bool>,
+    /// The CPU time that other threads had used when the run first called `os.clock`.
+    pub clock_offset: Cell<Option<Duration>>,
 }
 
 /// Interned strings and tables that native functions use on hot paths.
@@ -132,6 +134,7 @@ impl Context {
         self.settings.protocol.take();
         self.settings.json.take();
         self.settings.seeded_random.take();
+        self.settings.clock_offset.take();
         self.is_busy.set(false);
         self.wants_collection.set(false);
         self.backtrace.borrow_mut().clear();

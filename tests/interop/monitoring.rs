@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::io::Write;
 use std::net::SocketAddr;
 use std::process::{Command, Stdio};
+use std::time::Duration;
 
 use tempfile::TempDir;
 
@@ -11,7 +12,7 @@ use crate::clients::installed;
 use crate::peer::{PeerServer, free_address};
 use crate::process::Process;
 use crate::support::metrics::{Metrics, MetricsPort};
-use crate::support::{Client, Expect, TestServer};
+use crate::support::{Client, Expect, TestServer, slow_script};
 
 /// It checks the syntax, and Prometheus's conventions for names, units and help.
 #[track_caller]
@@ -44,8 +45,7 @@ fn export(server: SocketAddr) -> Metrics {
     client.run("SET k v").assert_ok();
     client.run("INCR k").assert_error_contains("not an integer");
     client.run("CONFIG SET latency-monitor-threshold 2").assert_ok();
-    let slow = "local from = os.clock() while os.clock() < from + 0.02 do end";
-    client.call(&["EVAL", slow, "0"]).assert_is("nil");
+    client.call(&["EVAL", &slow_script(Duration::from_millis(20)), "0"]).assert_is("nil");
 
     let address = free_address();
     let mut command = Command::new(installed("prometheus").join("prometheus-redis-exporter"));

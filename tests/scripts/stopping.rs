@@ -1,6 +1,8 @@
 //! Every script can be stopped, and is then rolled back.
 
-use crate::support::{Client, Expect, TestServer, show, wait_until};
+use std::time::Duration;
+
+use crate::support::{Client, Expect, TestServer, show, slow_script, wait_until};
 use rustix::process::Signal;
 
 const RUNAWAYS: &[&str] = &[
@@ -121,10 +123,8 @@ fn a_library_that_loops_while_loading_is_refused() {
 fn a_kill_is_answered_ok_exactly_when_it_stops_a_script() {
     let (server, mut client) = stocked(&["--busy-reply-threshold", "1"]);
     let mut killer = server.connect();
-    let wait =
-        "local start = os.clock() repeat until os.clock() - start > tonumber(ARGV[1]) return 1";
     for round in 0..40 {
-        client.send(&["EVAL", wait, "0", &format!("{}", 0.004 + f64::from(round) * 0.0003)]);
+        client.send(&["EVAL", &slow_script(Duration::from_micros(4000 + round * 300)), "0"]);
         client.send(&["EVAL", "return 2", "0"]);
         let mut was_killed = false;
         client.stream().set_nonblocking(true).unwrap();
@@ -202,9 +202,9 @@ fn endless_nesting_gets_a_quick_error() {
 fn a_transaction_of_slow_scripts_is_late_as_a_whole() {
     let (server, mut client) = stocked(&["--busy-reply-threshold", "300"]);
     let mut other = server.connect();
-    let slow = "local from = os.clock() while os.clock() < from + 0.03 do end";
+    let slow = slow_script(Duration::from_millis(30));
     client.run("MULTI");
-    (0..40).for_each(|_| client.call(&["EVAL", slow, "0"]).assert_is("QUEUED"));
+    (0..40).for_each(|_| client.call(&["EVAL", &slow, "0"]).assert_is("QUEUED"));
     client.send(&["EXEC"]);
     wait_until_busy(&mut other);
     wait_until("a kill is taken", || show(&other.run("SCRIPT KILL")) == "OK");

@@ -1,17 +1,40 @@
 //! LATENCY, and INFO latencystats.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
 use tidelock::resp::Frame;
 
-use crate::support::{Client, ClockedServer, Expect, TestServer, show};
+use crate::support::{Client, ClockedServer, Expect, TestServer, show, slow_script};
 
 /// It takes at least this many milliseconds.
-fn run_slow_script(client: &mut Client, millis: u32) {
-    let script = "local from = os.clock() while os.clock() < from + ARGV[1] / 1000 do end";
-    client.call(&["EVAL", script, "0", &millis.to_string()]).assert_is("nil");
+fn run_slow_script(client: &mut Client, millis: u64) {
+    client.call(&["EVAL", &slow_script(Duration::from_millis(millis)), "0"]).assert_is("nil");
 }
 
 fn numbers(frame: &Frame) -> Vec<i64> {
     frame.items().unwrap().iter().filter_map(Frame::as_int).collect()
+}
+
+#[test]
+fn other_threads_do_not_speed_up_a_script_s_clock() {
+    let server = ClockedServer::start();
+    let (mut client, is_done) = (server.connect(), AtomicBool::new(false));
+    let time = Duration::from_millis(100);
+    let (reply, taken) = std::thread::scope(|scope| {
+        scope.spawn(|| {
+            while !is_done.load(Relaxed) {
+                std::hint::spin_loop();
+            }
+        });
+        let started = Instant::now();
+        let reply = client.try_call(&["EVAL", &slow_script(time), "0"]);
+        is_done.store(true, Relaxed);
+        (reply, started.elapsed())
+    });
+    reply.unwrap().assert_is("nil");
+    // The kernel counts CPU time on another clock, whose rate may differ a little.
+    assert!(taken >= time * 9 / 10, "{taken:?}");
 }
 
 #[test]
@@ -26,7 +49,7 @@ fn the_monitor_keeps_each_second_s_worst_spike() {
     client.run("CONFIG SET latency-monitor-threshold 2").assert_ok();
     for _ in 0..3 {
         run_slow_script(&mut client, 5);
-        server.clock.jump(std::time::Duration::from_secs(100));
+        server.clock.jump(Duration::from_secs(100));
     }
     client.run("CONFIG SET latency-monitor-threshold 100000").assert_ok();
     let history = client.run("LATENCY HISTORY COMMAND");

@@ -1,6 +1,8 @@
 //! Transactions that the server refuses or takes back, and what their connection is left with.
 
-use crate::support::{Client, Expect, TestServer, show, wait_until};
+use std::time::Duration;
+
+use crate::support::{Client, Expect, TestServer, show, slow_script, wait_until};
 use tidelock::resp::Frame;
 
 /// Gives the last reply.
@@ -74,7 +76,7 @@ fn multi_rollback_refuses_what_it_could_not_undo() {
 fn a_key_counts_as_expired_once_however_often_its_removal_is_rolled_back() {
     let server = TestServer::start(&[]);
     let mut client = server.connect();
-    let spin = "local from = os.clock() while os.clock() < from + 0.005 do end";
+    let spin = slow_script(Duration::from_millis(5));
     let pipeline = format!(
         "SET brief 1 PX 1\r\nEVAL '{spin}' 0\r\nMULTI ROLLBACK\r\nGET brief\r\nINCRBY n x\r\nEXEC\r\n"
     );

@@ -39,6 +39,11 @@ pub fn free_address() -> SocketAddr {
     std::iter::repeat_with(next).take(20_000).find_map(bind).unwrap().local_addr().unwrap()
 }
 
+/// A script that takes at least this long, and returns nothing.
+pub fn slow_script(time: Duration) -> String {
+    format!("local from = os.clock() repeat until os.clock() > from + {}", time.as_secs_f64())
+}
+
 /// Asks until `is_done` says yes.
 #[track_caller]
 pub fn wait_until(what: &str, mut is_done: impl FnMut() -> bool) {

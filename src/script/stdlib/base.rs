@@ -1,10 +1,12 @@
 //! Global functions, and the natives that the prelude builds the sandbox with.
 
 use std::ffi::CString;
+use std::time::Duration;
 
 use mlua::ffi;
 use rustix::time::{ClockId, clock_gettime};
 
+use crate::script::context::thread_cpu_time;
 use crate::script::lua::{Slot, Stack};
 use crate::script::numbers::{self, skip_spaces, until_nul};
 use crate::script::{sandbox, source};
@@ -109,9 +111,16 @@ pub fn reset_collector(stack: &mut Stack<'_>) {
     stack.control_collector(ffi::LUA_GCRESTART, 0);
 }
 
+/// The process's CPU time. Within a run only the script's own thread moves it on, or else the log
+/// and snapshots would make it faster than real time.
 fn clock(stack: &mut Stack<'_>) -> usize {
-    let used = clock_gettime(ClockId::ProcessCPUTime);
-    stack.push_number(used.tv_sec as f64 + (used.tv_nsec / 1000) as f64 / 1e6);
+    let kept = &stack.context.change_settings().clock_offset;
+    let offset = kept.get().unwrap_or_else(|| {
+        let process = Duration::try_from(clock_gettime(ClockId::ProcessCPUTime));
+        process.unwrap_or_default().saturating_sub(thread_cpu_time())
+    });
+    kept.set(Some(offset));
+    stack.push_number((offset + thread_cpu_time()).as_micros() as f64 / 1e6);
     1
 }
 
