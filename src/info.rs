@@ -3,31 +3,35 @@
 use std::fmt::{Display, Write};
 
 #[derive(Default)]
-pub struct Info(String);
+pub struct Info {
+    text: String,
+    /// Whether the reader may not read every key, so that no field may quote a key or a value.
+    pub hides_data: bool,
+}
 
 impl Info {
     pub fn text(&self) -> &str {
-        &self.0
+        &self.text
     }
 
     /// Each field's name and value.
     pub fn fields(&self) -> impl Iterator<Item = (&str, &str)> {
-        self.0.lines().filter_map(|line| line.split_once(':'))
+        self.text.lines().filter_map(|line| line.split_once(':'))
     }
 
     pub fn start_section(&mut self, title: &str) {
-        let gap = if self.0.is_empty() { "" } else { "\r\n" };
-        self.0.extend([gap, "# ", title, "\r\n"]);
+        let gap = if self.text.is_empty() { "" } else { "\r\n" };
+        self.text.extend([gap, "# ", title, "\r\n"]);
     }
 
     pub fn field(&mut self, name: impl Display, value: impl Display) {
-        let start = self.0.len();
-        let _ = write!(self.0, "{name}:{value}");
-        if memchr::memchr2(b'\r', b'\n', &self.0.as_bytes()[start..]).is_some() {
-            let line = self.0.split_off(start).replace(['\r', '\n'], " ");
-            self.0.push_str(&line);
+        let start = self.text.len();
+        let _ = write!(self.text, "{name}:{value}");
+        if memchr::memchr2(b'\r', b'\n', &self.text.as_bytes()[start..]).is_some() {
+            let line = self.text.split_off(start).replace(['\r', '\n'], " ");
+            self.text.push_str(&line);
         }
-        self.0.push_str("\r\n");
+        self.text.push_str("\r\n");
     }
 
     pub fn decimal(&mut self, name: impl Display, value: f64) {

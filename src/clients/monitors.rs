@@ -25,6 +25,7 @@ pub struct MonitorLine<'a> {
     pub source: &'a str,
     pub spec: &'a Spec,
     pub args: &'a [&'a [u8]],
+    pub has_failed: bool,
 }
 
 impl Monitors {
@@ -47,7 +48,7 @@ impl Monitors {
 
     /// Puts a line in the outbox, ahead of all that was added since `place`.
     pub fn show(&mut self, line: MonitorLine<'_>, place: OutboxMark, outbox: &mut Outbox) {
-        let MonitorLine { time, db, source, spec, args } = line;
+        let MonitorLine { time, db, source, spec, args, has_failed } = line;
         if outbox.is_empty() {
             self.unit_bytes = 0;
         }
@@ -61,7 +62,8 @@ impl Monitors {
         args.iter().for_each(|arg| text.extend([" ", &words::quote(arg)]));
         text.push_str("\r\n");
         self.unit_bytes += text.len();
-        let may_see = |client: &&Arc<Client>| client.user().rules().may_see(spec, Args(args));
+        let may_see =
+            |client: &&Arc<Client>| client.user().rules().may_see(spec, Args(args), has_failed);
         outbox.insert(place, text.into(), self.clients.iter().filter(may_see).cloned().collect());
     }
 }

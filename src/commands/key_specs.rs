@@ -56,6 +56,16 @@ impl Access {
     }
 }
 
+/// What a user needs for a command that reaches keys without naming them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum EveryKey {
+    Write,
+    ReadAndWrite,
+    /// Both rights, or else a rule that names the command. So the users of replicas and of Sentinel
+    /// need no key patterns, while `+@all` gives nobody a way around their own.
+    UnlessNamed,
+}
+
 /// Which arguments are keys. The command's name is argument 0.
 #[derive(Clone, Copy, Debug)]
 pub enum Keys {

@@ -1,9 +1,10 @@
 //! Commands about keys of any type, and about whole databases.
 
-use super::scan::{self, Scan};
-use super::{Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Keys, flags::*};
-use crate::resp::{Reply, glob};
-use crate::store::{Effects, Entry, EventClass, Tx, Usage, Value};
+use super::{
+    Access::*, Acl, Args, CommandError, CommandResult, DataCommand, EveryKey, Keys, flags::*,
+};
+use crate::resp::Reply;
+use crate::store::{Effects, EventClass, Tx, Usage, Value};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
@@ -33,19 +34,13 @@ pub const COMMANDS: &[DataCommand] = &[
         .doc("source destination [DB db] [REPLACE]", "Copies a value and its expiry time."),
     DataCommand::new("move", move_key).arity(3).key(ReadUpdate).flags(&[WRITE, FAST]).acl(Acl::KEYSPACE)
         .doc("key db", "Moves a key to another database."),
-    DataCommand::new("keys", keys).arity(2).flags(&[READONLY, UNORDERED]).acl(Acl::KEYSPACE).acl(Acl::DANGEROUS)
-        .doc("pattern", "Lists all keys that match."),
-    DataCommand::new("scan", scan).arity(-2).flags(&[READONLY]).acl(Acl::KEYSPACE)
-        .doc("cursor [MATCH pattern] [COUNT count] [TYPE type]", "Lists keys a page at a time."),
-    DataCommand::new("randomkey", randomkey).arity(1).flags(&[READONLY]).acl(Acl::KEYSPACE)
-        .doc("", "Picks a key."),
     DataCommand::new("dbsize", dbsize).arity(1).flags(&[READONLY, FAST]).acl(Acl::KEYSPACE)
         .doc("", "Counts the keys of the database."),
-    DataCommand::new("flushdb", flushdb).flags(&[WRITE, AUDITED]).acl(Acl::KEYSPACE).acl(Acl::DANGEROUS)
+    DataCommand::new("flushdb", flushdb).flags(&[WRITE, AUDITED]).acl(Acl::KEYSPACE).acl(Acl::DANGEROUS).every_key(EveryKey::Write)
         .doc("[ASYNC|SYNC]", "Deletes every key of the database."),
-    DataCommand::new("flushall", flushall).flags(&[WRITE, AUDITED]).acl(Acl::KEYSPACE).acl(Acl::DANGEROUS)
+    DataCommand::new("flushall", flushall).flags(&[WRITE, AUDITED]).acl(Acl::KEYSPACE).acl(Acl::DANGEROUS).every_key(EveryKey::Write)
         .doc("[ASYNC|SYNC]", "Deletes every key of every database."),
-    DataCommand::new("swapdb", swapdb).arity(3).flags(&[WRITE, FAST, AUDITED]).acl(Acl::KEYSPACE).acl(Acl::DANGEROUS)
+    DataCommand::new("swapdb", swapdb).arity(3).flags(&[WRITE, FAST, AUDITED]).acl(Acl::KEYSPACE).acl(Acl::DANGEROUS).every_key(EveryKey::ReadAndWrite)
         .doc("db db", "Exchanges two databases."),
 ];
 
@@ -201,36 +196,6 @@ fn move_key(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         tx.move_to(args[1], db);
     }
     reply.flag(movable);
-    Ok(())
-}
-
-fn keys(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    let matching = tx.entries().map(Entry::key).filter(|key| glob::matches(args[1], key));
-    reply.bulks(matching.collect::<Vec<_>>());
-    Ok(())
-}
-
-fn scan(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    let (cursor, mut kind) = (scan::cursor(args, 1)?, None);
-    let scan = Scan::parse(args.options(2), |word, options| match word {
-        b"TYPE" => options.value().map(|name| kind = Some(name)),
-        word => scan::refuse(word),
-    })?;
-    let mut page = Vec::with_capacity(scan.count.min(1024));
-    let next = tx.scan(cursor, scan.count, |entry| {
-        let is_kind =
-            |name: &[u8]| name.eq_ignore_ascii_case(entry.value().kind().name().as_bytes());
-        if kind.is_none_or(is_kind) && scan.matches(entry.key()) {
-            page.push(entry.key());
-        }
-    });
-    scan::begin_page(reply, next);
-    reply.bulks(page);
-    Ok(())
-}
-
-fn randomkey(tx: &mut Tx, _: Args<'_>, reply: &mut Reply) -> CommandResult {
-    reply.bulk_or_null(tx.random_entry().map(Entry::key));
     Ok(())
 }
 

@@ -39,7 +39,9 @@ pub use args::{Args, Options};
 pub use c_strings::before_nul;
 pub use error::{CommandError, CommandResult, Wait};
 pub use flags::Flags;
-pub use key_specs::{Access, ChannelKind, Channels, CustomKeys, Items, KeySpec, Keys, Search};
+pub use key_specs::{
+    Access, ChannelKind, Channels, CustomKeys, EveryKey, Items, KeySpec, Keys, Search,
+};
 pub use replay::could_differ;
 pub use spec::{Command, DataCommand, DataHandler, Spec};
 

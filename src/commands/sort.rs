@@ -21,9 +21,9 @@ use crate::store::{Collection, Entry, Text, Tx, ValueRef, Variant};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
-    DataCommand::new("sort", |tx, args, reply| sort(tx, args, reply, true)).arity(-2).keys(Keys::Custom(&SORT_KEYS), &[Read, Overwrite]).reads_by_pattern(pattern_option).flags(&[WRITE, DENY_OOM]).acl(SORTABLE).acl(Acl::DANGEROUS)
+    DataCommand::new("sort", |tx, args, reply| sort(tx, args, reply, true)).arity(-2).keys(Keys::Custom(&SORT_KEYS), &[Read, Overwrite]).reads_by_pattern(pattern_option).key_mentions(option_names).flags(&[WRITE, DENY_OOM]).acl(SORTABLE).acl(Acl::DANGEROUS)
         .doc("key [BY pattern] [LIMIT offset count] [(GET pattern)...] [ASC|DESC] [ALPHA] [STORE destination]", "Sorts a list, a set or a sorted set, and perhaps stores the result."),
-    DataCommand::new("sort_ro", |tx, args, reply| sort(tx, args, reply, false)).arity(-2).keys(Keys::Custom(&SORT_RO_KEYS), &[Read]).reads_by_pattern(pattern_option).flags(&[READONLY]).acl(SORTABLE).acl(Acl::DANGEROUS)
+    DataCommand::new("sort_ro", |tx, args, reply| sort(tx, args, reply, false)).arity(-2).keys(Keys::Custom(&SORT_RO_KEYS), &[Read]).reads_by_pattern(pattern_option).key_mentions(option_names).flags(&[READONLY]).acl(SORTABLE).acl(Acl::DANGEROUS)
         .doc("key [BY pattern] [LIMIT offset count] [(GET pattern)...] [ASC|DESC] [ALPHA]", "Sorts a list, a set or a sorted set."),
 ];
 
@@ -60,6 +60,12 @@ fn keyword_positions(args: Args<'_>) -> impl Iterator<Item = usize> {
 fn source_and_destination(args: Args<'_>) -> Vec<usize> {
     let store = keyword_positions(args).filter(|&at| args.is(at, "STORE")).last();
     (1..args.len().min(2)).chain(store.map(|at| at + 1)).collect()
+}
+
+/// These include a STORE that a later one overrides, and a BY that only turns sorting off.
+fn option_names(args: Args<'_>) -> Vec<usize> {
+    let takes_name = |&at: &usize| matches!(&args.keyword(at)[..], b"BY" | b"GET" | b"STORE");
+    keyword_positions(args).filter(takes_name).map(|at| at + 1).collect()
 }
 
 /// As in Redis, every GET counts, and a BY that names keys.

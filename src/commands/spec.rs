@@ -4,7 +4,7 @@ use super::acl::Acl;
 use super::args::Args;
 use super::error::CommandResult;
 use super::flags::{Flags, LOADING, MOVABLE_KEYS, STALE};
-use super::key_specs::{Access, Channels, Items, KeySpec, Keys};
+use super::key_specs::{Access, Channels, EveryKey, Items, KeySpec, Keys};
 use crate::resp::Reply;
 use crate::store::Tx;
 
@@ -28,6 +28,9 @@ pub struct Spec {
     pub access_by: Option<fn(Args<'_>) -> Access>,
     /// See [`Self::option_reading_any_key`].
     reads_by_pattern: Option<fn(Args<'_>) -> Option<&'static str>>,
+    /// Finds the arguments that have the place of a key's name, whether or not the command uses them.
+    pub key_mentions: Option<fn(Args<'_>) -> Vec<usize>>,
+    pub every_key: Option<EveryKey>,
     pub channels: Option<Channels>,
     /// The arguments after the name. `WORD` is a keyword and `word` a value; `[a]` is optional,
     /// `(a b)` a group, `a|b` a choice, and `...` repeats the item before it. A value called
@@ -50,6 +53,8 @@ impl Spec {
             access: [Access::Inspect; 2],
             access_by: None,
             reads_by_pattern: None,
+            key_mentions: None,
+            every_key: None,
             channels: None,
             syntax: "",
             summary: "",
@@ -157,6 +162,16 @@ impl<H: Copy> Command<H> {
 
     pub const fn reads_by_pattern(mut self, find: fn(Args<'_>) -> Option<&'static str>) -> Self {
         self.spec.reads_by_pattern = Some(find);
+        self
+    }
+
+    pub const fn key_mentions(mut self, find: fn(Args<'_>) -> Vec<usize>) -> Self {
+        self.spec.key_mentions = Some(find);
+        self
+    }
+
+    pub const fn every_key(mut self, need: EveryKey) -> Self {
+        self.spec.every_key = Some(need);
         self
     }
 

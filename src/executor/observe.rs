@@ -12,6 +12,7 @@ pub struct Call<'a> {
     pub id: usize,
     pub spec: &'a Spec,
     pub args: Args<'a>,
+    pub has_failed: bool,
     pub client: &'a Client,
     pub started: Nanos,
     pub spent: Nanos,
@@ -33,7 +34,7 @@ pub fn is_of_interest(state: &State, spent: Nanos) -> bool {
 pub fn record(state: &mut State, call: &Call<'_>, place: Option<OutboxMark>) {
     let (flags, ended) = (call.spec.flags, call.started + call.spent);
     if state.slowlog.is_slow(call.spent) && !flags.contains(SKIP_SLOWLOG) {
-        state.slowlog.add(call.args, call.client, ended, call.spent);
+        state.slowlog.add(call.args, call.has_failed, call.client, ended, call.spent);
         state.stats.commands[call.id].slow.add(SlowCalls::one(call.spent));
     }
     let cause = if flags.contains(FAST) { Cause::FastCommand } else { Cause::Command };
@@ -45,21 +46,22 @@ pub fn record(state: &mut State, call: &Call<'_>, place: Option<OutboxMark>) {
         } else {
             (call.started, place)
         };
-        show(state, call.spec, call.args, &call.client.endpoints.remote, at);
+        show(state, call.spec, call.args, call.has_failed, &call.client.endpoints.remote, at);
     }
 }
 
 /// Shows the monitors a command that a script has called.
 #[cold]
-pub fn show_script_call(state: &mut State, spec: &Spec, args: Args<'_>) {
+pub fn show_script_call(state: &mut State, spec: &Spec, args: Args<'_>, has_failed: bool) {
     let at = (state.shared.clock.now(), state.outbox.mark());
-    show(state, spec, args, "lua", at);
+    show(state, spec, args, has_failed, "lua", at);
 }
 
 fn show(
     state: &mut State,
     spec: &Spec,
     args: Args<'_>,
+    has_failed: bool,
     source: &str,
     (time, place): (Nanos, OutboxMark),
 ) {
@@ -69,6 +71,7 @@ fn show(
     {
         return;
     }
-    let line = MonitorLine { time, db: state.data.tx.selected(), source, spec, args: args.0 };
+    let line =
+        MonitorLine { time, db: state.data.tx.selected(), source, spec, args: args.0, has_failed };
     state.clients.monitors.show(line, place, &mut state.outbox);
 }

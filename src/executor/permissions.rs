@@ -2,7 +2,7 @@
 
 use crate::clients::Session;
 use crate::clients::users::{Context, Denial, Reason, Refusal};
-use crate::commands::{Args, CommandError, Spec};
+use crate::commands::{Args, CommandError, EveryKey, Spec};
 use crate::resp::Protocol;
 
 /// A request that the user's rules do not permit.
@@ -17,7 +17,7 @@ impl Denied<'_> {
     /// The reason, and the command, key or channel at fault.
     fn object(&self) -> (Reason, &[u8]) {
         match self.denial {
-            Denial::Command => (Reason::Command, self.spec.name.as_bytes()),
+            Denial::Command | Denial::EveryKey(_) => (Reason::Command, self.spec.name.as_bytes()),
             Denial::Key(at) => (Reason::Key, self.args.0[at]),
             Denial::Channel(at) => (Reason::Channel, self.args.0[at]),
         }
@@ -28,13 +28,29 @@ impl Denied<'_> {
         let (reason, object) = self.object();
         let verb = if reason == Reason::Command { "run" } else { "access" };
         let middle = format!(" has no permissions to {verb} the '");
-        [b"User ", user, middle.as_bytes(), object, b"' ", reason.name().as_bytes()].concat()
+        let end = format!("' {}{}", reason.name(), self.missing_right());
+        [b"User ", user, middle.as_bytes(), object, end.as_bytes()].concat()
+    }
+
+    /// The cause, for a command that the user's command rules do allow.
+    fn missing_right(&self) -> String {
+        const BOTH: &str = ": it needs the right to read and write every key (~*)";
+        match self.denial {
+            Denial::EveryKey(EveryKey::Write) => {
+                ": it needs the right to write every key (%W~*)".into()
+            }
+            Denial::EveryKey(EveryKey::ReadAndWrite) => BOTH.into(),
+            Denial::EveryKey(EveryKey::UnlessNamed) => {
+                format!("{BOTH}, or the rule +{}", self.spec.name)
+            }
+            _ => String::new(),
+        }
     }
 
     /// Names no key or channel, since a script may have made the name from data.
     pub fn summary(&self, user: &[u8]) -> Vec<u8> {
         match self.denial {
-            Denial::Command => self.explain(user),
+            Denial::Command | Denial::EveryKey(_) => self.explain(user),
             Denial::Key(_) => b"No permissions to access a key".into(),
             Denial::Channel(_) => b"No permissions to access a channel".into(),
         }
@@ -43,12 +59,13 @@ impl Denied<'_> {
     /// For a command that was permitted when it was queued.
     pub fn since_queued(&self) -> CommandError {
         let what = match self.denial {
-            Denial::Command => "execute the command or subcommand",
+            Denial::Command | Denial::EveryKey(_) => "execute the command or subcommand",
             Denial::Key(_) => "touch the specified keys",
             Denial::Channel(_) => "access one of the channels used as arguments",
         };
         CommandError::new(format!(
-            "NOPERM ACLs rules changed between the moment the transaction was accumulated and the EXEC call. This command is no longer allowed for the following reason: no permission to {what}"
+            "NOPERM ACLs rules changed between the moment the transaction was accumulated and the EXEC call. This command is no longer allowed for the following reason: no permission to {what}{}",
+            self.missing_right()
         ))
     }
 

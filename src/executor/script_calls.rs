@@ -64,10 +64,11 @@ pub fn finish_call(
     command: &CommandEntry,
     args: Args<'_>,
     reply_bytes: usize,
+    has_failed: bool,
 ) {
     let (state, spec) = (&mut *unit.state, &command.spec);
     if state.clients.monitors.any() {
-        observe::show_script_call(state, spec, args);
+        observe::show_script_call(state, spec, args, has_failed);
     }
     let weight = state.call_timer.weight.take();
     let was_quick = || is_quick(spec.flags, args) && reply_bytes <= QUICK_BYTES;
@@ -86,6 +87,7 @@ pub fn finish_call(
             id: command.id,
             spec,
             args,
+            has_failed,
             client: &unit.session.client,
             started,
             spent,

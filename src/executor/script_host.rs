@@ -138,7 +138,13 @@ impl Host for ScriptHost<'_> {
             self.may_differ |= flags.contains(UNORDERED) || reply.error_at(start).is_some();
         }
         if unit.state.call_timer.is_on() {
-            script_calls::finish_call(unit, command, args, reply.size());
+            script_calls::finish_call(
+                unit,
+                command,
+                args,
+                reply.size(),
+                reply.error_at(start).is_some(),
+            );
         }
     }
 

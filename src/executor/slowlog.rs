@@ -16,6 +16,7 @@ pub struct Entry {
     pub args: Vec<Vec<u8>>,
     /// Whether `args` are those of the request, with nothing cut off.
     pub is_whole: bool,
+    pub has_failed: bool,
     pub address: String,
     pub client_name: Vec<u8>,
 }
@@ -44,7 +45,14 @@ impl SlowLog {
         spent >= self.threshold
     }
 
-    pub fn add(&mut self, args: Args<'_>, client: &Client, ended: Nanos, spent: Nanos) {
+    pub fn add(
+        &mut self,
+        args: Args<'_>,
+        has_failed: bool,
+        client: &Client,
+        ended: Nanos,
+        spent: Nanos,
+    ) {
         let shown = if args.len() > self.max_args { self.max_args - 1 } else { args.len() };
         let mut kept: Vec<_> =
             args[..shown].iter().map(|arg| clip(arg, self.max_arg_bytes)).collect();
@@ -57,6 +65,7 @@ impl SlowLog {
             micros: spent / 1000,
             is_whole: kept.iter().eq(args.iter()),
             args: kept,
+            has_failed,
             address: client.endpoints.remote.clone(),
             client_name: clip(&client.profile.lock().name, MAX_NAME_BYTES),
         });

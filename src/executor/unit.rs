@@ -245,7 +245,7 @@ impl Unit<'_> {
     pub fn call(&mut self, command: &'static CommandEntry, args: Args<'_>, reply: &mut Reply) {
         let start = reply.mark();
         match self.origin {
-            Origin::Client | Origin::Transaction => self.call_timed(command, args, reply),
+            Origin::Client | Origin::Transaction => self.call_timed(command, args, start, reply),
             _ => self.call_handler(command, args, reply),
         }
         if self.origin.is_replay() {
@@ -267,7 +267,13 @@ impl Unit<'_> {
     }
 
     #[inline]
-    fn call_timed(&mut self, command: &'static CommandEntry, args: Args<'_>, reply: &mut Reply) {
+    fn call_timed(
+        &mut self,
+        command: &'static CommandEntry,
+        args: Args<'_>,
+        start: Mark,
+        reply: &mut Reply,
+    ) {
         let state = &mut *self.state;
         let (earlier_calls, may_sample) =
             (state.stats.commands[command.id].calls, observe::may_sample(state));
@@ -293,6 +299,7 @@ impl Unit<'_> {
                 id: command.id,
                 spec: &command.spec,
                 args,
+                has_failed: reply.error_at(start).is_some(),
                 client: &self.session.client,
                 started,
                 spent,

@@ -68,7 +68,7 @@ pub fn link_info(
     info.field("total_disconnect_time_sec", time_lost.as_secs());
     info.field("master_link_stopped", u8::from(status == LinkStatus::Stopped));
     if let Some(error) = &upstream.error {
-        info.field("master_link_error", error);
+        info.field("master_link_error", if info.hides_data { "(redacted)" } else { error });
     }
     info.field("slave_priority", priority);
 }

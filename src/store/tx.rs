@@ -205,6 +205,19 @@ impl Tx {
         let mut tries = std::iter::from_fn(|| self.dbs[db].entries.random(&mut rng)).take(100);
         tries.find_map(|entry| self.live(db, entry)).or_else(|| self.entries().next())
     }
+
+    /// A random one of the wanted keys, however few they are. If draws find none, it makes one pass
+    /// over the database.
+    pub fn random_entry_among(&self, is_wanted: impl Fn(&[u8]) -> bool) -> Option<&Entry> {
+        let (db, mut rng) = (&self.dbs[self.selected], self.rng());
+        let if_wanted =
+            |entry| is_wanted(Entry::key(entry)).then(|| self.live(self.selected, entry))?;
+        // The draws cost less than the pass, and seldom fail if a hundred keys are wanted.
+        let mut draws = std::iter::from_fn(|| db.entries.random(&mut rng)).take(db.len() / 16);
+        draws
+            .find_map(if_wanted)
+            .or_else(|| rng.choice(Vec::from_iter(db.iter().filter_map(if_wanted))))
+    }
 }
 
 impl Entry {

@@ -6,7 +6,8 @@
 use std::collections::BTreeMap;
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use tidelock::commands::{Args, flags::BLOCKING};
+use tidelock::commands::Args;
+use tidelock::commands::flags::{BLOCKING, READONLY};
 use tidelock::executor::table::{CommandEntry, Handler, table};
 use tidelock::resp::{Frame, words};
 
@@ -329,7 +330,8 @@ pub fn converse(
         !NOT_ABOUT_DATA.contains(&command.group) && command.subcommands.is_empty()
     };
     let is_ours_to_word = |command: &&CommandEntry| {
-        command.own_name() == "help" || !matches!(command.handler, Handler::Data(_))
+        let is_data = matches!(command.handler, Handler::Data(_));
+        command.own_name() == "help" || !is_data && !command.spec.flags.contains(READONLY)
     };
     let commands: Vec<_> =
         table().all().filter(about_data).filter(|command| !is_ours_to_word(command)).collect();

@@ -405,6 +405,10 @@ fn a_unit_that_cannot_be_applied_stops_the_link_and_leaves_nothing() {
     wait_for_field(&mut client, "master_link_stopped", "1");
     client.run("MGET a later").assert_is(r#"["1", nil]"#);
     assert!(client.info("master_link_error").contains("ARSET visitors"));
+    client.run("ACL SETUSER watcher on nopass +info ~a").assert_ok();
+    let mut watcher = server.connect();
+    watcher.run("AUTH watcher any").assert_ok();
+    assert_eq!(watcher.info("master_link_error"), "(redacted)");
     assert_eq!(client.info("master_link_status"), "down");
     assert_eq!(client.info("slave_repl_offset"), good.to_string());
     assert_eq!(client.info("slave_priority"), "0");

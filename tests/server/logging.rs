@@ -94,7 +94,7 @@ fn user_data_is_hidden_on_request() {
     let server = TestServer::start(&["--hide-user-data-from-log", "yes"]);
     let mut client = server.connect();
     let act = |client: &mut Client| {
-        client.run("ACL SETUSER alice on nopass ~wallet:* +@all").assert_ok();
+        client.run("ACL SETUSER alice on nopass ~wallet:* %RW~* +@all").assert_ok();
         client.run("AUTH bob guess").assert_error_contains("WRONGPASS");
         client.run("AUTH alice any").assert_ok();
         client.run("FLUSHALL").assert_ok();

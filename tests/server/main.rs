@@ -13,6 +13,7 @@ mod eviction;
 mod figures;
 mod heavy_use;
 mod key_memory;
+mod key_patterns;
 mod key_usage;
 mod latency;
 mod logging;

@@ -174,9 +174,28 @@ fn the_manuals_example_does_what_it_says() {
     client.run("AUTH payments PAYMENTS-PASSWORD").assert_ok();
     client.run("INCR wallet:1").assert_is("1");
     client.run("GET price:1").assert_is("nil");
-    for line in
-        ["SET price:1 0", "GET other", "FLUSHALL", "SCAN 0", "FUNCTION FLUSH", "SCRIPT FLUSH"]
-    {
+    client.run("SCAN 0").assert_is(r#"["0", ["wallet:1"]]"#);
+    for line in ["SET price:1 0", "GET other", "FLUSHALL", "FUNCTION FLUSH", "SCRIPT FLUSH"] {
         client.run(line).assert_error_contains("NOPERM");
+    }
+}
+
+#[test]
+fn a_grant_by_name_means_the_same_once_it_is_saved_and_loaded() {
+    let rules = ["+@all +psync", "+psync +@all", "+psync -@admin +@admin", "+psync -psync +@admin"];
+    let allowed = |admin: &mut Client| {
+        [0, 1, 2, 3].map(|at| show(&admin.run(&format!("ACL DRYRUN u{at} PSYNC ? -1"))) == "OK")
+    };
+    for (settings, save) in [("", "CONFIG REWRITE"), ("aclfile users.acl", "ACL SAVE")] {
+        let home = folder(settings, &[("users.acl", "")]);
+        let (server, mut admin) = start(&home);
+        for (at, rules) in rules.iter().enumerate() {
+            admin.run(&format!("ACL SETUSER u{at} ~a {rules}")).assert_ok();
+        }
+        assert_eq!(allowed(&mut admin), [true, false, true, false]);
+        admin.run(save).assert_ok();
+        drop(server);
+        let (_server, mut admin) = start(&home);
+        assert_eq!(allowed(&mut admin), [true, false, true, false], "{save}");
     }
 }

@@ -3,7 +3,7 @@
 use crate::support::{Client, Expect, TestServer, show, wait_until};
 
 /// A server with the user `app`, an operator's connection and one of `app`.
-fn start(rules: &str) -> (TestServer, Client, Client) {
+pub fn start(rules: &str) -> (TestServer, Client, Client) {
     let server = TestServer::start(&[]);
     let mut admin = server.connect();
     admin.run(&format!("ACL SETUSER app on >hunter2 {rules}")).assert_ok();
@@ -11,7 +11,7 @@ fn start(rules: &str) -> (TestServer, Client, Client) {
     (server, admin, app)
 }
 
-fn log_in(server: &TestServer) -> Client {
+pub fn log_in(server: &TestServer) -> Client {
     let mut client = server.connect();
     client.run("AUTH app hunter2").assert_ok();
     client

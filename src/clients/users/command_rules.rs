@@ -120,6 +120,18 @@ impl CommandRules {
         self.allowed[id] || spec.flags.contains(NO_AUTH) || self.first_args.iter().any(is_listed)
     }
 
+    /// Whether a rule grants the request by name, and not only by a category. This goes by the
+    /// written rules, so it is the same once they have been saved and loaded.
+    pub fn name(&self, spec: &Spec, args: Args<'_>) -> bool {
+        let command = spec.name.as_bytes();
+        let has_first_arg = |name: &[u8]| match (name.strip_prefix(command), args.get(1)) {
+            (Some([b'|', first @ ..]), Some(arg)) => arg.eq_ignore_ascii_case(first),
+            _ => false,
+        };
+        let mut granted = self.written.iter().filter_map(|rule| rule.strip_prefix(b"+"));
+        granted.any(|name| is_within(command, name) || has_first_arg(name))
+    }
+
     pub fn allow_all(&self) -> bool {
         !self.allowed.contains(&false)
     }

@@ -3,6 +3,7 @@
 use std::collections::VecDeque;
 
 use super::Users;
+use super::key_channels::key_in_channel;
 use super::rules::Rules;
 use crate::logging::UserData;
 use crate::store::Millis;
@@ -61,11 +62,16 @@ impl Refusal {
 
     /// The object as `reader` may see it: another user's key only if it may read that key.
     pub fn object_for(&self, reader: &[u8], rules: &Rules) -> &[u8] {
-        let may_read = match self.object.len() {
-            MAX_TEXT_BYTES => rules.may_read_all_starting_with(&self.object),
-            _ => rules.may_read(&self.object),
+        let key = match self.reason {
+            Reason::Key => Some(&*self.object),
+            Reason::Channel => key_in_channel(&self.object),
+            _ => None,
         };
-        let is_hidden = self.reason == Reason::Key && *self.username != *reader && !may_read;
+        let may_read = |key| match self.object.len() {
+            MAX_TEXT_BYTES => rules.may_read_all_starting_with(key),
+            _ => rules.may_read(key),
+        };
+        let is_hidden = *self.username != *reader && !key.is_none_or(may_read);
         if is_hidden { b"(redacted)" } else { &self.object }
     }
 }

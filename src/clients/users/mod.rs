@@ -5,6 +5,7 @@
 
 mod command_rules;
 mod files;
+mod key_channels;
 mod log;
 mod rules;
 mod selector;

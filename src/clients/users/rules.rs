@@ -1,6 +1,7 @@
 //! All that a user's rules say: its state, its passwords and its selectors.
 
 use super::command_rules::{KnownCommands, SYNTAX};
+use super::key_channels::key_in_channel;
 use super::selector::{Denial, Selector, refused_channel};
 use super::words::redact;
 use crate::commands::{Args, ChannelKind, Spec, flags::RUNS_SCRIPT};
@@ -251,6 +252,16 @@ impl Rules {
         self.may_read_all_starting_with(b"")
     }
 
+    /// Whether one selector permits both reading and writing every key.
+    pub fn have_every_key(&self) -> bool {
+        self.selectors.iter().any(Selector::has_every_key)
+    }
+
+    /// False for a channel that is named after a key which the user may not read.
+    pub fn may_read_key_in(&self, channel: &[u8]) -> bool {
+        key_in_channel(channel).is_none_or(|key| self.may_read(key))
+    }
+
     /// Whether the user may be shown a request of which the arguments were cut short, and so could
     /// have named any key or channel. `spec` is `None` if even the command's name was cut.
     pub fn may_see_part(&self, spec: Option<&Spec>) -> bool {
@@ -262,18 +273,28 @@ impl Rules {
     /// Whether the user may be shown another client's request, as by MONITOR. Unless it may read
     /// every key, the request must plainly be about keys or channels that it may read, or have no
     /// arguments. A script's arguments may be about any key.
-    pub fn may_see(&self, spec: &Spec, args: Args<'_>) -> bool {
+    pub fn may_see(&self, spec: &Spec, args: Args<'_>, has_failed: bool) -> bool {
         if spec.channels.is_some() {
-            return refused_channel(spec, args, |name, kind| self.allow_channel(name, kind))
-                .is_none();
+            let allows =
+                |name: &[u8], kind| self.allow_channel(name, kind) && self.may_read_key_in(name);
+            return refused_channel(spec, args, allows).is_none();
         }
         if args.len() == 1 || self.may_read_all() {
             return true;
         }
-        let keys = spec.keys.positions(args);
-        !keys.is_empty()
-            && !spec.flags.contains(RUNS_SCRIPT)
-            && spec.option_reading_any_key(args).is_none()
-            && keys.iter().all(|&at| self.may_read(args[at]))
+        let mut keys = spec.keys.positions(args);
+        if keys.is_empty()
+            || spec.flags.contains(RUNS_SCRIPT)
+            || spec.option_reading_any_key(args).is_some()
+        {
+            return false;
+        }
+        if has_failed {
+            // It may be malformed, so any argument may have been meant as a key.
+            keys = (1..args.len()).collect();
+        } else if let Some(find) = spec.key_mentions {
+            keys.extend(find(args));
+        }
+        keys.iter().all(|&at| self.may_read(args[at]))
     }
 }

@@ -2,7 +2,7 @@
 
 use super::command_rules::{CommandRules, KnownCommands, SYNTAX};
 use super::words::is_one_word;
-use crate::commands::{Access, Args, ChannelKind, Channels, Spec};
+use crate::commands::{Access, Args, ChannelKind, Channels, EveryKey, Spec};
 use crate::resp::glob;
 
 const ONLY_SOME_DATABASES: &str = "tidelock does not support limiting a user to some databases";
@@ -14,6 +14,7 @@ const AFTER_ALL_CHANNELS: &str = "Adding a pattern after the * pattern (or the '
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Denial {
     Command,
+    EveryKey(EveryKey),
     Key(usize),
     Channel(usize),
 }
@@ -78,6 +79,10 @@ impl Pattern {
         } else {
             glob::matches(&self.text, name)
         }
+    }
+
+    fn covers_all_starting_with(&self, start: &[u8]) -> bool {
+        self.is_prefix && self.matches(start)
     }
 }
 
@@ -190,6 +195,9 @@ impl Selector {
             return Err(Denial::Command);
         }
         if let Some(keys) = &self.keys {
+            if let Some(need) = spec.every_key.filter(|&need| !self.meets(need, spec, args)) {
+                return Err(Denial::EveryKey(need));
+            }
             let is_denied = |key: &[u8], access| {
                 let needed = Rights::needed_for(access);
                 !keys.iter().any(|(rights, it)| rights.contains(needed) && it.matches(key))
@@ -206,6 +214,19 @@ impl Selector {
             Some(at) => Err(Denial::Channel(at)),
             None => Ok(()),
         }
+    }
+
+    #[cold]
+    fn meets(&self, need: EveryKey, spec: &Spec, args: Args<'_>) -> bool {
+        match need {
+            EveryKey::Write => self.grants(Rights::WRITE, |it| it.covers_all_starting_with(b"")),
+            EveryKey::ReadAndWrite => self.has_every_key(),
+            EveryKey::UnlessNamed => self.has_every_key() || self.commands.name(spec, args),
+        }
+    }
+
+    pub(super) fn has_every_key(&self) -> bool {
+        self.grants(Rights::all(), |pattern| pattern.covers_all_starting_with(b""))
     }
 
     pub(super) fn allows_everything(&self) -> bool {
@@ -226,16 +247,16 @@ impl Selector {
     }
 
     pub(super) fn reads_key(&self, key: &[u8]) -> bool {
-        self.reads(|pattern| pattern.matches(key))
+        self.grants(Rights::READ, |pattern| pattern.matches(key))
     }
 
     pub(super) fn reads_keys_starting_with(&self, start: &[u8]) -> bool {
-        self.reads(|pattern| pattern.is_prefix && pattern.matches(start))
+        self.grants(Rights::READ, |pattern| pattern.covers_all_starting_with(start))
     }
 
-    fn reads(&self, covers: impl Fn(&Pattern) -> bool) -> bool {
-        let reads = |(rights, it): &(Rights, Pattern)| rights.contains(Rights::READ) && covers(it);
-        self.keys.as_ref().is_none_or(|keys| keys.iter().any(reads))
+    fn grants(&self, needed: Rights, covers: impl Fn(&Pattern) -> bool) -> bool {
+        let grants = |(rights, it): &(Rights, Pattern)| rights.contains(needed) && covers(it);
+        self.keys.as_ref().is_none_or(|keys| keys.iter().any(grants))
     }
 }
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::clients::Awaited;
-use crate::commands::{Args, CommandError, CommandResult, Flags, flags::*};
+use crate::commands::{Args, CommandError, CommandResult, EveryKey::UnlessNamed, Flags, flags::*};
 use crate::executor::unit::{Handler, Row, Unit};
 use crate::resp::Reply;
 use crate::test_clock::{ClockError, ClockMove};
@@ -13,9 +13,9 @@ const FLAGS: &[Flags] = &[ADMIN, NO_SCRIPT, NO_MULTI, LOADING, STALE];
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Row] = &[
-    Row::new("clock|advance", Handler::Server(advance)).arity(3).flags(FLAGS)
+    Row::new("clock|advance", Handler::Server(advance)).arity(3).flags(FLAGS).every_key(UnlessNamed)
         .doc("milliseconds", "Moves the test clock forward."),
-    Row::new("clock|set", Handler::Server(set)).arity(3).flags(FLAGS)
+    Row::new("clock|set", Handler::Server(set)).arity(3).flags(FLAGS).every_key(UnlessNamed)
         .doc("unix-time-milliseconds", "Moves the test clock to this time."),
 ];
 

@@ -1,7 +1,7 @@
 //! CONFIG.
 
 use crate::clients::Awaited;
-use crate::commands::{Args, CommandError, CommandResult, Flags, flags::*};
+use crate::commands::{Args, CommandError, CommandResult, EveryKey::UnlessNamed, Flags, flags::*};
 use crate::config::{Access, Config, Setting, missing_feature};
 use crate::executor::admit::Origin;
 use crate::executor::state::{PendingConfig, State};
@@ -18,7 +18,7 @@ const OPERATOR: &[Flags] = &[ADMIN, NO_SCRIPT, LOADING, STALE, SHOWS_NO_DATA];
 pub const COMMANDS: &[Row] = &[
     Row::new("config|get", Handler::Server(get)).arity(-3).flags(OPERATOR)
         .doc("parameter...", "Gives the settings whose names match the patterns."),
-    Row::new("config|set", Handler::Server(set)).arity(-4).flags(&[ADMIN, NO_SCRIPT, LOADING, STALE, HOLDS_PASSWORD, AUDITED, TAKES_SETTINGS])
+    Row::new("config|set", Handler::Server(set)).arity(-4).flags(&[ADMIN, NO_SCRIPT, LOADING, STALE, HOLDS_PASSWORD, AUDITED, TAKES_SETTINGS]).every_key(UnlessNamed)
         .doc("(parameter value)...", "Changes settings: all of them, or none."),
     Row::new("config|resetstat", Handler::Server(resetstat)).arity(2).flags(OPERATOR)
         .doc("", "Resets the counts that INFO and CONFLICTS give."),
@@ -64,13 +64,17 @@ fn refusal(name: &str, reason: impl std::fmt::Display) -> CommandError {
 
 fn get(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let (pending, mut found) = (reply.pending_len(), 0);
+    // A password such as `masterauth` would let its reader log in as a user with more keys.
+    let sees_secrets = unit.session.login.rules().have_every_key();
     for setting in Setting::all() {
         for name in setting.names().map(str::as_bytes) {
             let matches = |pattern: &&&[u8]| glob::matches_ignoring_case(pattern, name);
             let Some(&pattern) = args[2..].iter().find(matches) else { continue };
             // A name that was asked for outright comes back as it was spelled.
             reply.bulk(if pattern.eq_ignore_ascii_case(name) { pattern } else { name });
-            reply.bulk(setting.get(&unit.state.config));
+            let value = setting.get(&unit.state.config);
+            let is_hidden = setting.is_secret && !sees_secrets && !value.is_empty();
+            reply.bulk(if is_hidden { b"(redacted)".into() } else { value });
             found += 1;
         }
     }

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::commands::{Acl, Args, CommandError, CommandResult, Flags, flags::*};
+use crate::commands::{
+    Acl, Args, CommandError, CommandResult, EveryKey::UnlessNamed, Flags, flags::*,
+};
 use crate::executor::unit::{Handler, Row, Unit};
 use crate::group::Group;
 use crate::replication::{Failover, Paused, Stage};
@@ -22,11 +24,11 @@ pub const CLIENT_COMMANDS: &[Row] = &[
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Row] = &[
-    Row::new("failover", Handler::Server(failover)).flags(OPERATOR)
+    Row::new("failover", Handler::Server(failover)).flags(OPERATOR).every_key(UnlessNamed)
         .doc("[TO host port [FORCE]] [ABORT] [TIMEOUT milliseconds]", "Makes a replica the primary, losing no write."),
-    Row::new("group|force", Handler::Server(force)).arity(2).flags(OPERATOR).flags(&[NO_MULTI])
+    Row::new("group|force", Handler::Server(force)).arity(2).flags(OPERATOR).flags(&[NO_MULTI]).every_key(UnlessNamed)
         .doc("", "Restarts a group from this member's data, and says what may be lost."),
-    Row::new("group|join", Handler::Server(join)).arity(2).flags(OPERATOR).flags(&[NO_MULTI])
+    Row::new("group|join", Handler::Server(join)).arity(2).flags(OPERATOR).flags(&[NO_MULTI]).every_key(UnlessNamed)
         .doc("", "Lets the group's data replace what this server brought with it."),
 ];
 

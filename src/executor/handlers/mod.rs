@@ -11,6 +11,7 @@ mod debug;
 mod failover;
 pub mod functions;
 pub mod info;
+mod key_names;
 mod latency;
 mod memory;
 mod payloads;
@@ -39,6 +40,7 @@ pub const FAMILIES: &[(&str, &[Row])] = &[
     ("scripting", script_errors::COMMANDS),
     ("scripting", functions::COMMANDS),
     ("scripting", payloads::FUNCTION_COMMANDS),
+    ("generic", key_names::COMMANDS),
     ("generic", payloads::COMMANDS),
     ("pubsub", pubsub::COMMANDS),
     ("server", acl::COMMANDS),

@@ -138,6 +138,8 @@ fn channels<const KIND: usize>(
     }
     let mut names: Vec<_> = unit.state.clients.pubsub.names(KINDS[KIND]).collect();
     names.retain(|name| args.get(2).is_none_or(|pattern| glob::matches(pattern, name)));
+    let rules = unit.session.login.rules();
+    names.retain(|name| rules.may_read_key_in(name));
     reply.bulks(names);
     Ok(())
 }

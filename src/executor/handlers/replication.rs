@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use crate::clients::{Awaited, ReplicaWait, Session, SyncRequest};
-use crate::commands::{Acl, Args, CommandError, CommandResult, Flags, flags::*};
+use crate::commands::{
+    Acl, Args, CommandError, CommandResult, EveryKey::UnlessNamed, Flags, flags::*,
+};
 use crate::executor::admit::Origin;
 use crate::executor::shared::Shared;
 use crate::executor::unit::{Handler, Row, Unit};
@@ -19,9 +21,9 @@ const MAX_HOST_BYTES: usize = 255;
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Row] = &[
-    Row::new("replicaof", Handler::Server(replicaof)).arity(3).flags(OPERATOR).flags(&[AUDITED])
+    Row::new("replicaof", Handler::Server(replicaof)).arity(3).flags(OPERATOR).flags(&[AUDITED]).every_key(UnlessNamed)
         .doc("(host port)|(NO ONE)", "Makes this server a replica of another, or a primary."),
-    Row::new("slaveof", Handler::Server(replicaof)).arity(3).flags(OPERATOR).flags(&[AUDITED])
+    Row::new("slaveof", Handler::Server(replicaof)).arity(3).flags(OPERATOR).flags(&[AUDITED]).every_key(UnlessNamed)
         .doc("(host port)|(NO ONE)", "The older name of REPLICAOF."),
     Row::new("role", Handler::Server(role)).arity(1).flags(&[NO_SCRIPT, LOADING, STALE, FAST, SHOWS_NO_DATA]).acl(Acl::ADMIN).acl(Acl::DANGEROUS)
         .doc("", "Says whether this server is a primary or a replica, and how far it is."),
@@ -29,11 +31,11 @@ pub const COMMANDS: &[Row] = &[
         .doc("replicas milliseconds", "Waits until this many replicas have stored all writes so far."),
     Row::new("waitaof", Handler::Server(waitaof)).arity(4).flags(&[BLOCKING]).acl(Acl::CONNECTION)
         .doc("numlocal numreplicas timeout", "Waits until the writes so far are synced to disk."),
-    Row::new("replconf", Handler::Unlocked(replconf)).flags(&[ADMIN, NO_SCRIPT, LOADING, STALE, ALLOW_BUSY, SHOWS_NO_DATA])
+    Row::new("replconf", Handler::Unlocked(replconf)).flags(&[ADMIN, NO_SCRIPT, LOADING, STALE, ALLOW_BUSY, SHOWS_NO_DATA]).every_key(UnlessNamed)
         .doc("[(option value)...]", "Tells a primary about the replica that is connecting."),
-    Row::new("psync", Handler::Server(psync)).arity(-3).flags(SYNCING)
+    Row::new("psync", Handler::Server(psync)).arity(-3).flags(SYNCING).every_key(UnlessNamed)
         .doc("replicationid offset", "Asks for the replication stream from an offset on."),
-    Row::new("sync", Handler::Server(sync)).arity(1).flags(SYNCING)
+    Row::new("sync", Handler::Server(sync)).arity(1).flags(SYNCING).every_key(UnlessNamed)
         .doc("", "Asks for a snapshot, and the replication stream after it."),
 ];
 

@@ -37,7 +37,7 @@ fn get(unit: &mut Unit<'_>, args: Args<'_>, reply: &mut Reply) -> CommandResult 
         let args = Vec::from_iter(entry.args.iter().map(Vec::as_slice));
         let spec = unit.table.find(Args(&args)).map(|command| &command.spec);
         let is_shown = if entry.is_whole {
-            spec.is_some_and(|spec| rules.may_see(spec, Args(&args)))
+            spec.is_some_and(|spec| rules.may_see(spec, Args(&args), entry.has_failed))
         } else {
             rules.may_see_part(spec)
         };

@@ -45,6 +45,10 @@ pub fn latencystats(Unit { state, table, .. }: &Unit<'_>, info: &mut Info) {
 
 pub fn errorstats(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     for (code, count) in &state.stats.errors_by_code {
+        // The first word of a script's error counts as its code, and may be a key or a value.
+        if info.hides_data && !code.iter().all(u8::is_ascii_uppercase) {
+            continue;
+        }
         let code = String::from_utf8_lossy(code).replace([':', ',', '=', '#'], "_");
         info.field(format_args!("errorstat_{code}"), format_args!("count={count}"));
     }

@@ -56,6 +56,7 @@ fn is_default(title: &str) -> bool {
 fn sections(unit: &mut Unit<'_>, is_wanted: impl Fn(&str) -> bool) -> Info {
     unit.state.stats.gauges.note_memory(unit.state.timer.latest());
     let mut info = Info::default();
+    info.hides_data = !unit.session.login.rules().may_read_all();
     for &(title, write_section) in SECTIONS.iter().filter(|(title, _)| is_wanted(title)) {
         info.start_section(title);
         write_section(unit, &mut info);
