@@ -43,7 +43,9 @@ fn run_commands(
         // Redis logs and replicates a renamed command under its new name.
         let command = unit.table.find(args).or_else(|| renamed.find(args));
         unit.execute(command, args, reply);
-        if let Some(error) = reply.error_at(start)
+        let error = reply.error_at(start);
+        unit.state.stats.replay_errors += u64::from(error.is_some());
+        if let Some(error) = error
             && !(command.is_some() && may_lack_keys(unit))
         {
             let word = |at: usize| args.0.get(at).map(|arg| &arg[..arg.len().min(64)]);

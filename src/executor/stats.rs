@@ -82,6 +82,8 @@ pub struct Stats {
     pub batches: u64,
     pub batched_requests: u64,
     pub error_replies: u64,
+    /// The commands from a primary or the log that have failed.
+    pub replay_errors: u64,
     pub errors_by_code: BTreeMap<Box<[u8]>, u64>,
     /// The next error reply is that of a `redis.call` which the script passed on. It was counted at
     /// the call, and must not be counted twice.
@@ -99,6 +101,7 @@ impl Stats {
             batches: 0,
             batched_requests: 0,
             error_replies: 0,
+            replay_errors: 0,
             errors_by_code: BTreeMap::new(),
             is_next_error_counted: false,
             transactions: TransactionStats::default(),

@@ -31,6 +31,8 @@ pub struct Compaction {
     remaining_slack: usize,
     /// How many entries all passes have moved.
     pub moved: u64,
+    /// How many of those had a value that was too large to move.
+    pub values_left: u64,
 }
 
 fn slab_slack() -> (usize, usize) {
@@ -80,6 +82,7 @@ impl Compaction {
             } else {
                 entry.move_to_new_block(None, entry.expiry());
                 slab::empty_caches();
+                self.values_left += 1;
             }
             self.moved += 1;
             bytes < STEP_BYTES

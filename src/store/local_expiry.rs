@@ -31,6 +31,10 @@ impl LocalExpiries {
 }
 
 impl Tx {
+    pub fn local_expiry_count(&self) -> usize {
+        self.local_expiries.by_key.len()
+    }
+
     /// Lists the keys of a unit that is being committed while expired keys are only hidden.
     #[cold]
     pub(super) fn note_local_expiries(&mut self) {

@@ -409,6 +409,7 @@ fn a_unit_that_cannot_be_applied_stops_the_link_and_leaves_nothing() {
     let mut watcher = server.connect();
     watcher.run("AUTH watcher any").assert_ok();
     assert_eq!(watcher.info("master_link_error"), "(redacted)");
+    assert_eq!(client.info("unexpected_error_replies"), "1");
     assert_eq!(client.info("master_link_status"), "down");
     assert_eq!(client.info("slave_repl_offset"), good.to_string());
     assert_eq!(client.info("slave_priority"), "0");

@@ -46,4 +46,5 @@ fn it_removes_its_own_expired_keys_and_leaves_the_others_to_its_primary() {
     replica.run("SET kept 1 EX 600").assert_ok();
     wait_until("its own are gone", || replica.info("db0").starts_with("keys=2,"));
     replica.run("KEYS *").assert_is(r#"["kept"]"#);
+    wait_until("only that one is listed", || replica.info("slave_expires_tracked_keys") == "1");
 }

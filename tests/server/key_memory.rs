@@ -57,5 +57,8 @@ fn memory_comes_back_after_scattered_deletions_and_the_remaining_keys_are_unchan
     client.run("CONFIG SET activedefrag yes").assert_ok();
     wait_until("the memory is back", || server.resident_bytes() < empty + full / 3);
     wait_for_field(&mut client, "active_defrag_running", "0");
+    let [keys, large] = ["key_hits", "misses"]
+        .map(|name| client.info(&format!("active_defrag_{name}")).parse::<u64>().unwrap());
+    assert!(0 < large && large < keys, "{large} of {keys}");
     assert_same(&before, &dump(16, Order::Sorted, |args| client.call(args)), "the moved keys");
 }

@@ -164,7 +164,7 @@ fn resetstat(unit: &mut Unit<'_>, _: Args<'_>, reply: &mut Reply) -> CommandResu
     unit.state.stats = Stats::new(unit.table.id_count());
     unit.state.clients.turns.lapses = 0;
     unit.state.eviction.reset_counts();
-    unit.state.compaction.moved = 0;
+    (unit.state.compaction.moved, unit.state.compaction.values_left) = (0, 0);
     unit.state.shared.clients.memory.evicted.store(0, std::sync::atomic::Ordering::Relaxed);
     crate::store::reset_lazy_free_count();
     unit.state.replication.downstream.syncs = Default::default();

@@ -27,7 +27,10 @@ pub fn stats(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     info.field("expire_cycle_cpu_milliseconds", active.nanos / NANOS_PER_MILLI);
     state.eviction.info(state.timer.latest(), info);
     info.field("evicted_clients", state.shared.clients.memory.evicted.load(Relaxed));
+    info.field("slave_expires_tracked_keys", state.data.tx.local_expiry_count());
     info.field("active_defrag_hits", state.compaction.moved);
+    info.field("active_defrag_misses", state.compaction.values_left);
+    info.field("active_defrag_key_hits", state.compaction.moved);
     info.field("keyspace_hits", counters.hits.get());
     info.field("keyspace_misses", counters.misses.get());
     info.field("pubsub_channels", channels);
@@ -38,6 +41,7 @@ pub fn stats(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     info.field("sync_partial_ok", state.replication.downstream.syncs.partial);
     info.field("sync_partial_err", state.replication.downstream.syncs.refused_partial);
     state.clients.tracking.counts().into_iter().for_each(|(name, count)| info.field(name, count));
+    info.field("unexpected_error_replies", state.stats.replay_errors);
     info.field("total_error_replies", state.stats.error_replies);
     let mut slow = SlowCalls::default();
     state.stats.commands.iter().for_each(|command| slow.add(command.slow));
