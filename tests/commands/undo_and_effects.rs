@@ -71,7 +71,11 @@ fn replay(tx: &mut Tx, mut effects: &[u8], context: &str) {
 fn stored(tx: &mut Tx, order: Order) -> Vec<String> {
     let mode = tx.expiry_mode();
     tx.set_expiry_mode(ExpiryMode::Ignore);
-    let lines = dump(DATABASES, order, |args| run(tx, args));
+    let lines = dump(DATABASES, order, |args| match args {
+        // KEYS needs a user, so it is no data command.
+        [b"KEYS", _] => Frame::Array(tx.entries().map(|it| Frame::Bulk(it.key().into())).collect()),
+        _ => run(tx, args),
+    });
     tx.set_expiry_mode(mode);
     lines
 }
