@@ -5,9 +5,24 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use tidelock::commands::flags::BLOCKING;
+use tidelock::executor::table::table;
 use tidelock::resp::words;
 
 use crate::support::{Client, ClockedServer, wait_until};
+
+fn can_block(command: &str) -> bool {
+    let name = command.split(' ').next().unwrap();
+    table().by_name(name.as_bytes()).is_some_and(|row| row.spec.flags.contains(BLOCKING))
+}
+
+/// The clock stands still, so that no reply depends on how fast the machine is.
+fn move_clock_until_answered(server: &ClockedServer, client: &Client) {
+    wait_until("the wait is over", || {
+        server.clock.jump(Duration::from_millis(1));
+        client.has_input()
+    });
+}
 
 fn replay(server: &ClockedServer, case: &str) -> Result<(), String> {
     let mut clients: [Client; 2] = [server.connect(), server.connect()];
@@ -25,6 +40,9 @@ fn replay(server: &ClockedServer, case: &str) -> Result<(), String> {
             (kind @ ("<" | "<~"), escaped) => {
                 let quoted = format!("\"{}\"", escaped.replace('"', "\\\""));
                 let expected = words::split(quoted.as_bytes()).ok_or("a bad escape")?.remove(0);
+                if can_block(sent) {
+                    move_clock_until_answered(server, &clients[current]);
+                }
                 let (_, reply) =
                     clients[current].try_read_raw().map_err(|error| format!("{sent}: {error}"))?;
                 if reply != expected && !(kind == "<~" && reply.starts_with(&expected)) {
@@ -55,7 +73,7 @@ fn replay(server: &ClockedServer, case: &str) -> Result<(), String> {
 #[test]
 fn every_recorded_reply_is_reproduced() {
     let wanted = std::env::var("TIDELOCK_CASES").unwrap_or_default();
-    let (mut server, mut passed, mut failures) = (ClockedServer::start(), 0, Vec::new());
+    let (mut server, mut passed, mut failures) = (ClockedServer::stopped(), 0, Vec::new());
     for file in fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/cases")).unwrap() {
         let file = file.unwrap();
         let Some(topic) = file
@@ -74,7 +92,7 @@ fn every_recorded_reply_is_reproduced() {
                 Some(Ok(())) => passed += 1,
                 Some(Err(failure)) => {
                     failures.push(format!("{id}: {failure}"));
-                    server = ClockedServer::start();
+                    server = ClockedServer::stopped();
                 }
             }
         }

@@ -3,7 +3,7 @@ use std::net::TcpListener;
 
 use rustix::process::Signal;
 
-use crate::support::{Expect, TestServer, wait_until};
+use crate::support::{Expect, TestServer, free_address, wait_until};
 use crate::tool::{self, QUICK, compare, quick, scenario};
 
 #[test]
@@ -128,8 +128,8 @@ fn a_server_that_is_absent_silent_or_not_redis_is_named() {
         outcome.assert_fails_with(cause);
         assert!(!outcome.stderr.contains("s3cret"));
     }
-    drop(listener);
-    compare(&["--url", &url]).assert_fails_with("cannot connect");
+    compare(&["--url", &format!("redis://:s3cret@{}", free_address())])
+        .assert_fails_with("cannot connect");
 }
 
 #[test]

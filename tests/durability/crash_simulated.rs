@@ -11,8 +11,6 @@ use crate::support::disk::{Image, SimulatedDisk};
 use crate::support::{Client, Expect, show, wait_until};
 use fastrand::Rng;
 use parking_lot::Mutex;
-use rustix::io::Errno;
-use rustix::net::{RecvFlags, recv};
 use tidelock::clock::Clock;
 use tidelock::config::AppendFsync;
 use tidelock::executor::Executor;
@@ -48,8 +46,7 @@ pub fn what_is_synced(disk: &SimulatedDisk) -> Image {
 #[track_caller]
 pub fn assert_unanswered(waiting: &Client, other: &mut Client) {
     (0..3).for_each(|_| other.run("PING").assert_is("PONG"));
-    let peeked = recv(waiting.stream(), &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT);
-    assert_eq!(peeked.err(), Some(Errno::AGAIN));
+    assert!(!waiting.has_input());
 }
 
 /// A transaction that gives another result if it is applied twice or in part, and that result.

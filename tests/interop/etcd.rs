@@ -1,20 +1,20 @@
 //! Real etcd, from the folder that benches/install-peers.sh prints.
 #![allow(dead_code, reason = "the tests and the benchmark each use their own part")]
 
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream};
+use std::net::{Ipv4Addr, SocketAddr, TcpStream};
 use std::process::{Child, Command, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::peer::program;
-use crate::support::wait_until;
+use crate::support::{try_address, wait_until};
 
 /// A free port on a loopback address of its own, so that no outgoing connection takes the port
 /// while its server is down.
 pub fn lasting_address() -> SocketAddr {
     let ip = Ipv4Addr::new(127, fastrand::u8(1..), fastrand::u8(..), fastrand::u8(1..255));
-    TcpListener::bind((ip, 0)).unwrap().local_addr().unwrap()
+    try_address((ip, 0).into()).unwrap()
 }
 
 /// One node, which is a whole cluster unless it comes from [`Etcd::start_cluster`]. Dropping it kills it.

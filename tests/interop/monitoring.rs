@@ -34,7 +34,7 @@ fn promtool_accepts_a_script_with_an_awkward_name() {
     std::fs::write(scripts.path().join("a\"} 1\n\\é.lua"), "return 7").unwrap();
     let (server, port) = MetricsPort::start(&["--scripts", scripts.path().to_str().unwrap()]);
     server.connect().call(&["EVAL", "return 7", "0"]).assert_is("7");
-    let page = port.get("/metrics").1;
+    let page = port.get_current("/metrics").1;
     assert!(page.contains(r#"tidelock_script_calls_total{name="a\"} 1\n\\é","#), "{page}");
     assert_promtool_accepts(&page);
 }
@@ -46,6 +46,8 @@ fn export(server: SocketAddr) -> Metrics {
     client.run("INCR k").assert_error_contains("not an integer");
     client.run("CONFIG SET latency-monitor-threshold 2").assert_ok();
     client.call(&["EVAL", &slow_script(Duration::from_millis(20)), "0"]).assert_is("nil");
+    // The exporter shows the latest spike, which must not be one of its own commands.
+    client.run("CONFIG SET latency-monitor-threshold 100000").assert_ok();
 
     let address = free_address();
     let mut command = Command::new(installed("prometheus").join("prometheus-redis-exporter"));

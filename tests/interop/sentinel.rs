@@ -53,8 +53,8 @@ impl Node {
 fn sentinel_settings(primary: SocketAddr) -> String {
     let documented = documented("replication.md", "sentinel monitor");
     documented
-        .replace("10.0.0.1 6379", &format!("127.0.0.1 {}", primary.port()))
         .replace("5000", "2000")
+        .replace("10.0.0.1 6379", &format!("127.0.0.1 {}", primary.port()))
 }
 
 fn ask_for_primary(sentinel: &Node) -> SocketAddr {

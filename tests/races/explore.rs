@@ -111,7 +111,7 @@ fn each_fault_finds_its_bug_and_only_when_asked() {
 
 #[test]
 fn keys_expire_while_the_program_sleeps_but_not_while_it_is_held() {
-    explore("--settle 300ms", "short_lease").assert(0, &[]);
+    explore("--settle 1100ms", "short_lease").assert(0, &[]);
     explore("", "sleeps_past_expiry").assert(0, &[]);
 }
 

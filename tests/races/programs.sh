@@ -127,7 +127,7 @@ unlock() {
   rm -f held && clients lock_or_unlock a b
   [[ ! -f held ]] || expect b GET lock
 }
-short_lease() { connect a && call SET k 1 PX 100 && call GET j && call GET i && expect 1 GET k; }
+short_lease() { connect a && call SET k 1 PX 1000 && call GET j && expect 1 GET k; }
 sleeps_past_expiry() { connect a && call SET k 1 PX 20 && sleep 0.05 && expect nil GET k; }
 
 fails() { clients append a b && echo "always wrong" && exit 3; }

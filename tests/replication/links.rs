@@ -156,7 +156,7 @@ fn the_stream_carries_whole_units_and_none_that_was_rolled_back() {
 
 #[test]
 fn a_replica_refuses_writes_and_says_what_it_is() {
-    let (server, mut primary) = start(&[]);
+    let (server, mut primary) = start(&["--repl-ping-replica-period", "3600"]);
     let (replica_server, mut replica) = start_replica(&server);
     primary.run("SET k v").assert_ok();
     primary.run("WAIT 1 0").assert_is("1");
@@ -166,6 +166,7 @@ fn a_replica_refuses_writes_and_says_what_it_is() {
     replica.call(&["EVAL", "return redis.call('GET', 'k')", "0"]).assert_is(r#""v""#);
     replica.run("WAIT 0 0").assert_error_contains("replica instances");
     assert!(show(&replica.run("HELLO 2")).contains(r#""role", "replica""#));
+    catch_up(&mut replica, &mut primary);
     let (port, offset) = (server.address.port(), primary.info("master_repl_offset"));
     replica
         .run("ROLE")
@@ -433,8 +434,8 @@ fn a_replica_that_does_not_read_is_dropped() {
 #[test]
 fn timeout_spares_links_and_repl_timeout_ends_silent_ones() {
     let (server, _) = start(&["--timeout", "1", "--repl-timeout", "3"]);
-    let (_server, mut replica) = start(&["--timeout", "1"]);
-    follow(&mut replica, server.address);
+    let (_server, mut replica) = start_replica(&server);
+    replica.run("CONFIG SET timeout 1").assert_ok();
     let (mut silent, _) = Wire::attach(&server);
     silent.0.read_to_end(&mut Vec::new()).unwrap();
     assert!(server.log().contains("repl-timeout"));

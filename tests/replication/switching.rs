@@ -2,7 +2,9 @@
 
 use rustix::process::Signal;
 
-use crate::support::replication::{follow, switch_under_load, wait_for_field};
+use crate::support::replication::{
+    follow, switch_under_load, wait_for_field, wait_for_online_replica,
+};
 use crate::support::{Client, Expect, TestServer, wait_until};
 
 fn until_waiting(operator: &mut Client, count: usize) {
@@ -65,8 +67,9 @@ fn failover_loses_no_write_and_needs_no_full_sync() {
 fn a_failover_to_a_replica_that_does_not_answer_times_out_or_is_aborted() {
     let [primary, replica] = [(); 2].map(|()| TestServer::start(&[]));
     follow(&mut replica.connect(), primary.address);
-    replica.signal(Signal::STOP);
     let mut client = primary.connect();
+    wait_for_online_replica(&mut client);
+    replica.signal(Signal::STOP);
     client.run("SET k 1").assert_ok();
     client.run("FAILOVER TIMEOUT 20").assert_ok();
     client.run("SET k 2").assert_ok();

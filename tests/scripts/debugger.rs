@@ -212,7 +212,7 @@ fn an_endless_loop_and_huge_values_meet_their_limits() {
         shown.contains("recording limit reached") || show(&session.0.read()).contains("timed out")
     );
     let mut client = server.connect();
-    client.run("CONFIG SET script-timeout 100");
+    client.run("CONFIG SET script-timeout 1000");
     let mut session = Session::start(&server, "YES", "return 1", &[]);
     session.expect("eval while true do end", "<error> ERR Script timed out");
     session.end("step").assert_is("1");

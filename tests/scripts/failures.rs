@@ -55,7 +55,7 @@ fn a_failure_is_listed_with_its_stack_keys_and_client() {
 
 #[test]
 fn every_kind_of_failure_is_listed_and_says_whether_it_was_rolled_back() {
-    let server = TestServer::start(&["--script-timeout", "50"]);
+    let server = TestServer::start(&[]);
     let mut client = server.connect();
     let library = "#!lua name=bank\nredis.register_function('pay', function()\nerror('no')\nend)";
     client.call(&["FUNCTION", "LOAD", library]);
@@ -63,7 +63,9 @@ fn every_kind_of_failure_is_listed_and_says_whether_it_was_rolled_back() {
     client.call(&["EVAL", "#!lua flags=rollback\nlocal a = nil + 1", "0"]);
     client.call(&["EVAL", "return redis.error_reply('FULL up')", "0"]);
     client.call(&["EVAL", "pcall(error, 'caught') return 1", "0"]);
+    client.run("CONFIG SET script-timeout 50").assert_ok();
     client.call(&["EVAL", "while true do end", "0"]);
+    client.run("CONFIG SET script-timeout 0").assert_ok();
     client.run("MULTI ROLLBACK");
     client.call(&["EVAL", "local function a() error('x') end local function b() a() end b()", "0"]);
     client.run("EXEC").assert_error_contains("EXECABORT");

@@ -202,9 +202,16 @@ fn endless_nesting_gets_a_quick_error() {
 fn a_transaction_of_slow_scripts_is_late_as_a_whole() {
     let (server, mut client) = stocked(&["--busy-reply-threshold", "300"]);
     let mut other = server.connect();
-    let slow = slow_script(Duration::from_millis(30));
+    // Together they take a minute. Once one is rolled back, the rest end at once.
+    let slow = format!(
+        "if redis.call('STRLEN', 'done') == tonumber(ARGV[1]) then
+           {} redis.call('APPEND', 'done', 'x')
+         end",
+        slow_script(Duration::from_millis(30))
+    );
     client.run("MULTI");
-    (0..40).for_each(|_| client.call(&["EVAL", &slow, "0"]).assert_is("QUEUED"));
+    (0..2000)
+        .for_each(|at| client.call(&["EVAL", &slow, "0", &at.to_string()]).assert_is("QUEUED"));
     client.send(&["EXEC"]);
     wait_until_busy(&mut other);
     wait_until("a kill is taken", || show(&other.run("SCRIPT KILL")) == "OK");

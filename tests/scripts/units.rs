@@ -112,14 +112,15 @@ fn a_flood_of_distinct_scripts_evicts_only_those_that_are_not_in_use() {
 
 #[test]
 fn script_stats_counts_calls_errors_kills_and_time() {
-    let server = TestServer::start(&["--script-timeout", "300"]);
+    let server = TestServer::start(&[]);
     let mut client = server.connect();
     let script = "if ARGV[1] == 'fail' then error('no') end while ARGV[1] == 'spin' do end";
-    for mode in ["work", "work", "fail", "spin"] {
-        client.call(&["EVAL", script, "0", mode]);
-    }
     client.call(&["FUNCTION", "LOAD", &library("l", "quick", 1)]);
     client.run("FCALL quick 0");
+    for (mode, timeout) in [("work", "0"), ("work", "0"), ("fail", "0"), ("spin", "300")] {
+        client.call(&["CONFIG", "SET", "script-timeout", timeout]).assert_ok();
+        client.call(&["EVAL", script, "0", mode]);
+    }
 
     let stats = client.run("SCRIPT STATS");
     let [slowest, function] = stats.items().unwrap() else { panic!("{}", show(&stats)) };

@@ -173,8 +173,9 @@ fn a_large_value_is_freed_lazily_and_a_pipeline_is_one_batch() {
     let mut client = server.connect();
     client.call(&["EVAL", "for i = 1, 5000 do redis.call('SADD', 'large', 'm' .. i) end", "0"]);
     client.run("DEL large").assert_is("1");
-    wait_until("it is freed", || client.info("lazyfree_pending_objects") == "0");
-    assert_eq!(client.info("lazyfreed_objects"), "1");
+    wait_until("it is freed", || {
+        [client.info("lazyfree_pending_objects"), client.info("lazyfreed_objects")] == ["0", "1"]
+    });
 
     client.send_bytes(&b"PING\r\n".repeat(100));
     (0..100).for_each(|_| client.read().assert_is("PONG"));

@@ -37,10 +37,15 @@ fn frequency_grows_ever_more_slowly_and_decays_and_the_policy_can_change_at_any_
     client.run("MSET hot 1 cold 1").assert_ok();
     client.run("CONFIG SET maxmemory-policy allkeys-lfu").assert_ok();
     client.run("OBJECT FREQ cold").assert_is("5");
-    client.run(r#"EVAL "for i = 1, 1000 do redis.call('GET', 'hot') end" 0"#);
-    // Redis's manual gives 18 for a thousand uses.
-    let frequency = client.run("OBJECT FREQ hot").int();
-    assert!((14..26).contains(&frequency), "{frequency}");
+    // A thousand uses give 19.4 on average, give or take 2.2, where Redis's manual shows 18.
+    let frequencies = [(); 50].map(|()| {
+        client.run("DEL hot").assert_is("1");
+        client.run("SET hot 1").assert_ok();
+        client.run(r#"EVAL "for i = 1, 1000 do redis.call('GET', 'hot') end" 0"#);
+        client.run("OBJECT FREQ hot").int()
+    });
+    assert!((17..22).contains(&(frequencies.iter().sum::<i64>() / 50)), "{frequencies:?}");
+    let frequency = frequencies[49];
 
     server.clock.jump(10 * MINUTE);
     assert_eq!(client.run("OBJECT FREQ hot").int(), frequency - 10);

@@ -10,7 +10,7 @@ use tidelock::clock::Clock;
 use tidelock::{Config, Server};
 
 use crate::support::disk::SimulatedDisk;
-use crate::support::metrics::{Metrics, MetricsPort};
+use crate::support::metrics::{Metrics, MetricsPort, parse};
 use crate::support::replication::follow;
 use crate::support::{Client, Expect, PATIENCE, TestServer, free_address, wait_until};
 
@@ -86,7 +86,7 @@ fn readiness_fails_for_as_long_as_a_write_would() {
     ] {
         client.run(cause).assert_ok();
         assert_eq!(port.readiness(), code);
-        client.run("SET k v").assert_error_contains(port.get("/ready").1.trim_end());
+        client.run("SET k v").assert_error_contains(port.get_current("/ready").1.trim_end());
         let reason = format!("not_ready{{reason=\"{code}\"}}");
         assert_has(&port.scrape(), &[("ready", 0.0), (&reason, 1.0)]);
         assert_eq!(port.get("/live").0, 200);
@@ -130,8 +130,9 @@ fn a_scrape_is_answered_while_a_script_holds_the_executor() {
         client.run("SET k v").assert_ok();
         port.scrape();
         client.send(&["EVAL", "while true do end", "0"]);
-        wait_until("the script is slow", || port.readiness() == code);
-        let metrics = port.scrape();
+        wait_until("the script is slow", || port.get("/ready").1.starts_with(code));
+        assert_eq!(port.get("/ready").0, 503);
+        let metrics = parse(port.get("/metrics"));
         assert_has(&metrics, &[("ready", 0.0), ("script_busy", is_busy), ("keys{db=\"0\"}", 1.0)]);
         assert!(metrics["tidelock_sample_age_seconds"] > 0.0);
         if code == "BUSY" {
@@ -155,7 +156,8 @@ fn the_port_answers_while_the_data_loads_and_closes_with_the_server() {
     let server = starting.join().unwrap();
     assert_eq!(port.readiness(), "ready");
     server.stop().unwrap();
-    assert!(TcpStream::connect(port.0).is_err());
+    // A process that another test is starting holds a copy of the socket for a moment.
+    wait_until("the port is closed", || TcpStream::connect(port.0).is_err());
 }
 
 #[test]
@@ -199,7 +201,7 @@ fn a_bad_request_is_told_why() {
     let long = format!("GET /live HTTP/1.1\r\nCookie: {}\r\n\r\n", "x".repeat(20_000));
     let many = format!("GET /live HTTP/1.1\r\n{}\r\n", "A: b\r\n".repeat(101));
     for (request, status, said) in [
-        ("GET /ready?verbose HTTP/1.1\nHost: a\n\n", 200, "ready"),
+        ("GET /live?verbose HTTP/1.1\nHost: a\n\n", 200, "live"),
         ("GET / HTTP/1.1\r\n\r\n", 404, "/metrics, /ready and /live"),
         ("POST /metrics HTTP/1.1\r\nContent-Length: 2\r\n\r\nab", 405, "GET or HEAD"),
         ("*1\r\n$4\r\nPING\r\n", 400, "plain HTTP"),

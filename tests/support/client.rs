@@ -1,6 +1,8 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
+use rustix::io::Errno;
+use rustix::net::{RecvFlags, recv};
 use tidelock::resp::{Frame, words, write_request};
 
 pub struct Client {
@@ -49,6 +51,12 @@ impl Client {
 
     pub fn send(&mut self, args: &[impl AsRef<[u8]>]) {
         self.try_send(args).expect("send");
+    }
+
+    pub fn has_input(&self) -> bool {
+        let flags = RecvFlags::PEEK | RecvFlags::DONTWAIT;
+        !self.reader.buffer().is_empty()
+            || recv(self.stream(), &mut [0], flags) != Err(Errno::AGAIN)
     }
 
     /// One reply, parsed and as it was sent.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
-use super::{PATIENCE, TestServer, free_address};
+use super::{PATIENCE, TestServer, free_address, wait_until};
 
 /// By series, as in `tidelock_keys{db="0"}`.
 pub type Metrics = BTreeMap<String, f64>;
@@ -35,20 +35,35 @@ impl MetricsPort {
         self.exchange(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).unwrap()
     }
 
+    /// Waits out STALLED, which a slow machine can cause at any time, and which comes with old figures.
+    #[track_caller]
+    pub fn get_current(self, path: &str) -> (u16, String) {
+        let mut response = Default::default();
+        wait_until("the executor answers", || {
+            response = self.get(path);
+            !response.1.contains("STALLED")
+        });
+        response
+    }
+
     /// `ready`, or the code that the refusal starts with.
     #[track_caller]
     pub fn readiness(self) -> String {
-        let (status, body) = self.get("/ready");
+        let (status, body) = self.get_current("/ready");
         assert_eq!(status, if body == "ready\n" { 200 } else { 503 }, "{body}");
         body.split_whitespace().next().unwrap().into()
     }
 
     #[track_caller]
     pub fn scrape(self) -> Metrics {
-        let (status, page) = self.get("/metrics");
-        assert_eq!(status, 200, "{page}");
-        let lines = page.lines().filter(|line| !line.starts_with('#'));
-        let pairs = lines.map(|line| line.rsplit_once(' ').unwrap());
-        pairs.map(|(series, value)| (series.into(), value.parse().unwrap())).collect()
+        parse(self.get_current("/metrics"))
     }
+}
+
+#[track_caller]
+pub fn parse((status, page): (u16, String)) -> Metrics {
+    assert_eq!(status, 200, "{page}");
+    let lines = page.lines().filter(|line| !line.starts_with('#'));
+    let pairs = lines.map(|line| line.rsplit_once(' ').unwrap());
+    pairs.map(|(series, value)| (series.into(), value.parse().unwrap())).collect()
 }

@@ -14,9 +14,11 @@ pub mod metrics;
 pub mod replication;
 mod server;
 
-use std::net::{SocketAddr, TcpListener};
+use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
+
+use socket2::{Domain, Socket, Type};
 
 pub use client::{Client, Expect, show};
 pub use clocked::ClockedServer;
@@ -35,8 +37,18 @@ pub fn free_address() -> SocketAddr {
     // Below the ports that the kernel hands out, so that no connection takes it before its server does.
     static TAKEN: AtomicU32 = AtomicU32::new(0);
     let next = || 10_000 + (std::process::id() % 200 * 100 + TAKEN.fetch_add(1, Relaxed)) % 20_000;
-    let bind = |port| TcpListener::bind(("127.0.0.1", port as u16)).ok();
-    std::iter::repeat_with(next).take(20_000).find_map(bind).unwrap().local_addr().unwrap()
+    let bind = |port| try_address(([127, 0, 0, 1], port as u16).into());
+    std::iter::repeat_with(next).take(20_000).find_map(bind).unwrap()
+}
+
+/// Gives `address` if a server could listen there. Port 0 becomes a free port.
+pub fn try_address(address: SocketAddr) -> Option<SocketAddr> {
+    // A process that another test is starting holds a copy of each socket for a moment. One that
+    // does not listen is then in no server's way.
+    let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    socket.set_reuse_address(true).unwrap();
+    socket.bind(&address.into()).ok()?;
+    socket.local_addr().unwrap().as_socket()
 }
 
 /// A script that takes at least this long, and returns nothing.

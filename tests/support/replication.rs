@@ -43,14 +43,20 @@ pub fn catch_up(replica: &mut Client, primary: &mut Client) {
     });
 }
 
+/// A primary counts a replica as online only a moment after that has called its link up.
+#[track_caller]
+pub fn wait_for_online_replica(primary: &mut Client) {
+    wait_until("the replica is online", || {
+        primary.run("INFO replication").text().contains("state=online")
+    });
+}
+
 /// Sends FAILOVER to `from` in the midst of writes. `to` must then hold each one that was acknowledged.
 #[track_caller]
 pub fn switch_under_load(from: SocketAddr, to: SocketAddr) {
     let [mut writer, mut operator, mut successor] = [from, from, to].map(Client::connect);
     let mut acknowledged = writer.run("INCR switched").int();
-    wait_until("the replica is online", || {
-        operator.run("INFO replication").text().contains("state=online")
-    });
+    wait_for_online_replica(&mut operator);
     let writing = std::thread::spawn(move || {
         loop {
             match writer.run("INCR switched") {

@@ -19,7 +19,7 @@ fn documented_names() -> BTreeSet<String> {
 
 #[test]
 fn only_a_primary_with_enough_copies_is_ready_and_the_manual_lists_every_metric() {
-    let mut cluster = Cluster::prepare(2, &[]);
+    let mut cluster = Cluster::prepare(2, &["--group-timeout", "600000"]);
     let ports = [0, 1].map(|at| {
         let (member, port) = (&mut cluster.members[at], free_address().port());
         member.flags.push(format!("--metrics-port={port}"));
@@ -37,7 +37,7 @@ fn only_a_primary_with_enough_copies_is_ready_and_the_manual_lists_every_metric(
         assert_eq!(metrics[&format!("tidelock_group_{name}")], value, "{name}");
     }
 
-    let pages = ports.map(|port| port.get("/metrics").1);
+    let pages = ports.map(|port| port.get_current("/metrics").1);
     pages.iter().for_each(|page| assert_promtool_accepts(page));
     let families = pages.iter().flat_map(|page| page.split("# TYPE ").skip(1));
     let shown = BTreeSet::from_iter(families.map(|it| it.split(' ').next().unwrap().to_owned()));
@@ -46,6 +46,7 @@ fn only_a_primary_with_enough_copies_is_ready_and_the_manual_lists_every_metric(
     assert_eq!(differences, ["tidelock_tls_cert_expires_in_seconds"]);
 
     cluster.kill(replica);
+    cluster.until_reply(primary, "CONFIG SET group-timeout 1000", "OK");
     eventually("it lacks a copy", || (ports[primary].readiness() == "NOREPLICAS").then_some(()));
     assert_eq!(ports[primary].scrape()["tidelock_group_writes_accepted"], 0.0);
 }

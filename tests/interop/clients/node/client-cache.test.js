@@ -23,8 +23,11 @@ test("node-redis answers from its cache until a key changes", async (t) => {
   ]) {
     await writer.sendCommand(command);
     await until(`${command[0]} shows`, async () => (await cached.hGet("item", "price")) === price);
-    const before = await reads();
-    assert.equal(await cached.hGet("item", "price"), price);
-    assert.equal(await reads(), before);
+    // A read that finds its key expired is itself invalidated, so the next may not be cached yet.
+    await until("the cache answers", async () => {
+      const before = await reads();
+      assert.equal(await cached.hGet("item", "price"), price);
+      return (await reads()) === before;
+    });
   }
 });

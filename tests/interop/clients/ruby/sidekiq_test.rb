@@ -22,6 +22,7 @@ class SidekiqTest < Minitest::Test
     wait_until('the worker is listed') { Sidekiq::ProcessSet.new.size == 1 }
     Sidekiq::RetrySet.new.to_a.each { |job| job.reschedule(Time.now) }
     wait_until('the broken job is dead') { Sidekiq::DeadSet.new.size == 1 }
+    wait_until('the flaky job has run again') { Sidekiq.redis { |redis| redis.get('flaky') } == '2' }
     wait_until('the scheduled job has run') { list('later').any? }
     assert_predicate stop_worker, :success?
 
