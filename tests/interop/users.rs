@@ -13,8 +13,6 @@ const REQUESTS: &str = "get a,get b,get d,set b 1,set c 1 get,set d 1,incr b,inc
     copy b d,rename c a,strlen d,config get a,config set a b,client id,client list,command,\
     command count,select 0,select 1,ping,auth a,publish a1 x,publish c x,psubscribe a*,\
     psubscribe b*,subscribe b a c,eval x 2 a b,eval_ro x 1 c,blpop a b 0,flushall,keys *";
-/// Redis asks for no key here. tests/server/key_patterns.rs has our answers.
-const NEED_EVERY_KEY: [&str; 2] = ["flushall", "config set a b"];
 
 #[test]
 fn random_rules_are_listed_and_judged_as_by_redis() {
@@ -32,7 +30,8 @@ fn random_rules_are_listed_and_judged_as_by_redis() {
         for line in [set.clone(), "ACL LIST".into()].into_iter().chain(dry_runs) {
             let [ours, theirs] = clients.each_mut().map(|client| show(&client.run(&line)));
             if ours.contains("every key") {
-                assert!(NEED_EVERY_KEY.iter().any(|it| line.ends_with(it)), "{line}: {ours}");
+                // Redis asks for no key here. tests/server/key_patterns.rs has our answers.
+                assert!(line.ends_with("flushall"), "{line}: {ours}");
                 assert_eq!(theirs, "OK", "{line}, after {set}");
             } else {
                 assert_eq!(ours, theirs, "{line}, after {set}");

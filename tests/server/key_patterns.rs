@@ -140,7 +140,8 @@ fn one_selector_must_have_both_the_command_and_every_key() {
         ("+psync +@admin", "PSYNC ? -1", true),
         ("+psync +@all", "PSYNC ? -1", false),
         ("+@all +group", "GROUP JOIN", true),
-        ("+@all +config|get", "CONFIG SET timeout 1", false),
+        ("+@all +group|force", "GROUP JOIN", false),
+        ("+@admin", "CONFIG SET timeout 1", true),
         ("+replicaof|no", "REPLICAOF NO ONE", true),
         ("+@all +replicaof|no", "REPLICAOF 127.0.0.1 1", false),
     ] {
@@ -178,17 +179,10 @@ fn the_commands_that_the_manual_lists_need_every_key_or_a_rule_with_their_name()
 }
 
 #[test]
-fn all_commands_give_a_user_no_way_to_more_keys() {
+fn a_user_with_all_commands_gets_no_copy_of_the_data_and_no_password() {
     let (_server, mut admin, mut app) = start("~own &* +@all");
     admin.run("CONFIG SET masterauth hunter3").assert_ok();
-    for line in [
-        "SYNC",
-        "PSYNC ? -1",
-        "ACL SETUSER app allkeys",
-        "CONFIG SET maxmemory-policy allkeys-lru maxmemory 1",
-        "FUNCTION LOAD REPLACE code",
-        "SHUTDOWN NOSAVE",
-    ] {
+    for line in ["SYNC", "PSYNC ? -1"] {
         app.run(line).assert_error_contains(NEEDS_BOTH);
     }
     app.run("CONFIG GET masterauth").assert_is(r#"["masterauth", "(redacted)"]"#);

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::clients::Client;
 use crate::clients::users::{CATEGORIES, DEFAULT_USER, Revoked, Selector, Users, category};
-use crate::commands::{Args, CommandError, CommandResult, EveryKey::UnlessNamed, Flags, flags::*};
+use crate::commands::{Args, CommandError, CommandResult, Flags, flags::*};
 use crate::executor::permissions::Denied;
 use crate::executor::unit::{Handler, Row, Unit};
 use crate::resp::Reply;
@@ -22,7 +22,7 @@ pub const COMMANDS: &[Row] = &[
         .doc("", "Lists the users with their rules, as lines of an ACL file."),
     Row::new("acl|getuser", Handler::Server(getuser)).arity(3).flags(OPERATOR)
         .doc("username", "Describes a user."),
-    Row::new("acl|setuser", Handler::Server(setuser)).arity(-3).flags(OPERATOR).flags(&[HOLDS_PASSWORD, AUDITED, NAMES_USER_DATA, TAKES_ACL_RULES]).every_key(UnlessNamed)
+    Row::new("acl|setuser", Handler::Server(setuser)).arity(-3).flags(OPERATOR).flags(&[HOLDS_PASSWORD, AUDITED, NAMES_USER_DATA, TAKES_ACL_RULES])
         .doc("username [rule...]", "Creates a user or changes it, by all of the rules or none."),
     Row::new("acl|deluser", Handler::Server(deluser)).arity(-3).flags(OPERATOR).flags(&[AUDITED, NAMES_USER_DATA])
         .doc("username...", "Deletes users and closes their connections."),
@@ -34,7 +34,7 @@ pub const COMMANDS: &[Row] = &[
         .doc("[bits]", "Makes a random password, of 256 bits by default."),
     Row::new("acl|log", Handler::Server(log)).arity(-2).flags(OPERATOR)
         .doc("[count|RESET]", "Lists the latest refused commands and logins, or forgets them."),
-    Row::new("acl|load", Handler::Server(load)).arity(2).flags(OPERATOR).flags(&[AUDITED]).every_key(UnlessNamed)
+    Row::new("acl|load", Handler::Server(load)).arity(2).flags(OPERATOR).flags(&[AUDITED])
         .doc("", "Replaces the users with those of the ACL file."),
     Row::new("acl|save", Handler::Server(save)).arity(2).flags(OPERATOR).flags(&[AUDITED])
         .doc("", "Writes the users to the ACL file."),

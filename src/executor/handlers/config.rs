@@ -1,7 +1,7 @@
 //! CONFIG.
 
 use crate::clients::Awaited;
-use crate::commands::{Args, CommandError, CommandResult, EveryKey::UnlessNamed, Flags, flags::*};
+use crate::commands::{Args, CommandError, CommandResult, Flags, flags::*};
 use crate::config::{Access, Config, Setting, missing_feature};
 use crate::executor::admit::Origin;
 use crate::executor::state::{PendingConfig, State};
@@ -18,7 +18,7 @@ const OPERATOR: &[Flags] = &[ADMIN, NO_SCRIPT, LOADING, STALE, SHOWS_NO_DATA];
 pub const COMMANDS: &[Row] = &[
     Row::new("config|get", Handler::Server(get)).arity(-3).flags(OPERATOR)
         .doc("parameter...", "Gives the settings whose names match the patterns."),
-    Row::new("config|set", Handler::Server(set)).arity(-4).flags(&[ADMIN, NO_SCRIPT, LOADING, STALE, HOLDS_PASSWORD, AUDITED, TAKES_SETTINGS]).every_key(UnlessNamed)
+    Row::new("config|set", Handler::Server(set)).arity(-4).flags(&[ADMIN, NO_SCRIPT, LOADING, STALE, HOLDS_PASSWORD, AUDITED, TAKES_SETTINGS])
         .doc("(parameter value)...", "Changes settings: all of them, or none."),
     Row::new("config|resetstat", Handler::Server(resetstat)).arity(2).flags(OPERATOR)
         .doc("", "Resets the counts that INFO and CONFLICTS give."),

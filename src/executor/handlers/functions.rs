@@ -5,9 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::scripts::{RUN, RUN_READ_ONLY, is_plain_flush, kill};
 use crate::clients::Session;
 use crate::clock::NANOS_PER_MILLI;
-use crate::commands::{
-    Access::*, Acl, Args, CommandError, CommandResult, EveryKey::UnlessNamed, Keys, flags::*,
-};
+use crate::commands::{Access::*, Acl, Args, CommandError, CommandResult, Keys, flags::*};
 use crate::durability::rdb;
 use crate::executor::busy::Busy;
 use crate::executor::runnable::Runnable;
@@ -30,7 +28,7 @@ pub const COMMANDS: &[Row] = &[
         .doc("function numkeys [key ...] [arg ...]", "Runs a function as one unit."),
     Row::new("fcall_ro", Handler::Server(fcall::<true>)).arity(-3).keys(Keys::counted(2), &[Read]).flags(RUN_READ_ONLY).flags(&[NAMES_FUNCTION]).acl(Acl::SCRIPTING)
         .doc("function numkeys [key ...] [arg ...]", "Runs a function that has the flag no-writes."),
-    Row::new("function|load", Handler::Server(load)).arity(-3).flags(&[WRITE, DENY_OOM, NO_SCRIPT]).acl(Acl::SCRIPTING).every_key(UnlessNamed)
+    Row::new("function|load", Handler::Server(load)).arity(-3).flags(&[WRITE, DENY_OOM, NO_SCRIPT]).acl(Acl::SCRIPTING)
         .doc("[REPLACE] code", "Stores a library and gives its name."),
     Row::new("function|delete", Handler::Server(delete)).arity(3).flags(&[WRITE, NO_SCRIPT]).acl(Acl::SCRIPTING)
         .doc("library", "Deletes a library."),

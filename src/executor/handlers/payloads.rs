@@ -3,9 +3,7 @@
 use super::functions::{flush_libraries, load_library};
 use crate::executor::unit::{Handler, Row, Unit};
 
-use crate::commands::{
-    Access::*, Acl, Args, CommandError, CommandResult, EveryKey::UnlessNamed, flags::*,
-};
+use crate::commands::{Access::*, Acl, Args, CommandError, CommandResult, flags::*};
 use crate::durability::rdb::payload::{self, Payload};
 use crate::durability::rdb::{Fault, Version, exported_source};
 use crate::resp::Reply;
@@ -26,7 +24,7 @@ pub const COMMANDS: &[Row] = &[
 pub const FUNCTION_COMMANDS: &[Row] = &[
     Row::new("function|dump", Handler::Server(dump_functions)).arity(2).flags(&[NO_SCRIPT]).acl(Acl::SCRIPTING)
         .doc("", "Gives all libraries in the form that FUNCTION RESTORE takes."),
-    Row::new("function|restore", Handler::Server(restore_functions)).arity(-3).flags(&[WRITE, DENY_OOM, NO_SCRIPT]).acl(Acl::SCRIPTING).every_key(UnlessNamed)
+    Row::new("function|restore", Handler::Server(restore_functions)).arity(-3).flags(&[WRITE, DENY_OOM, NO_SCRIPT]).acl(Acl::SCRIPTING)
         .doc("serialized-value [FLUSH|APPEND|REPLACE]", "Stores the libraries that FUNCTION DUMP gave: all of them, or none."),
 ];
 

@@ -1,7 +1,7 @@
 //! SHUTDOWN, MONITOR, and the little there is to say about modules.
 
 use crate::clients::{Awaited, Session};
-use crate::commands::{Args, CommandError, CommandResult, EveryKey::UnlessNamed, flags::*};
+use crate::commands::{Args, CommandError, CommandResult, flags::*};
 use crate::config::ShutdownOptions;
 use crate::executor::shared::Shared;
 use crate::executor::unit::{Handler, Row, Unit};
@@ -9,7 +9,7 @@ use crate::resp::Reply;
 
 #[rustfmt::skip]
 pub const COMMANDS: &[Row] = &[
-    Row::new("shutdown", Handler::Unlocked(shutdown)).flags(&[ADMIN, NO_SCRIPT, LOADING, STALE, NO_MULTI, ALLOW_BUSY, SHOWS_NO_DATA]).every_key(UnlessNamed)
+    Row::new("shutdown", Handler::Unlocked(shutdown)).flags(&[ADMIN, NO_SCRIPT, LOADING, STALE, NO_MULTI, ALLOW_BUSY, SHOWS_NO_DATA])
         .doc("[NOSAVE|SAVE] [NOW] [FORCE] [ABORT]", "Stops the server."),
     Row::new("monitor", Handler::Server(monitor)).arity(1).flags(&[ADMIN, NO_SCRIPT, LOADING, STALE, NO_MULTI])
         .doc("", "Streams the commands that the server runs."),
