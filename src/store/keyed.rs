@@ -6,12 +6,13 @@ use super::dense::{self, Dense};
 use super::hash::Expiries;
 use super::packed::{self, Packed, Splice};
 use super::pairs::Pair;
+use super::unaligned::UnalignedBox;
 use super::{Millis, Text, UndoBuffer, hash_bytes};
 
 #[derive(Clone)]
 pub(super) enum Form {
     Packed(Packed),
-    Large(Box<Large>),
+    Large(UnalignedBox<Large>),
 }
 
 /// It reads as its items.
@@ -45,7 +46,7 @@ impl Default for Form {
 impl Form {
     /// The large form of a set.
     pub fn large<'a>(members: impl Iterator<Item = Text<'a>>) -> Self {
-        let mut large = Box::<Large>::default();
+        let mut large = UnalignedBox::<Large>::default();
         members.for_each(|member| large.push((&*member.bytes(), &[][..])));
         Self::Large(large)
     }
@@ -79,7 +80,8 @@ impl Form {
             (Self::Packed(packed), Undo::Spliced(splice)) => packed.undo(splice, undo_buffer),
             (Self::Large(large), Undo::Pushed) => {
                 let last = large.len() - 1;
-                large.remove(hash_bytes(large.name(last)), last);
+                let hash = hash_bytes(large.name(last));
+                large.remove(hash, last);
             }
             (Self::Large(large), Undo::Removed(at, pair)) => large.restore(at, pair),
             (Self::Large(dense), Undo::Replaced(at, pair)) => drop(dense.replace(at, pair)),

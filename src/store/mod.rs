@@ -36,6 +36,7 @@ pub mod sorted_set;
 pub mod stream;
 mod table;
 mod tx;
+mod unaligned;
 mod usage;
 mod value;
 

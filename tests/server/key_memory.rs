@@ -32,6 +32,30 @@ fn keys_and_values_of_every_length_keep_their_bytes_as_expiry_times_and_names_ch
 }
 
 #[test]
+fn a_collection_adds_no_padding_to_a_key_of_any_length() {
+    let server = TestServer::start(&[]);
+    let mut client = server.connect();
+    // The last number is the size of the packed contents.
+    for (write, read, contents) in [
+        ("HSET K f value", "HGET K f", 10),
+        ("RPUSH K value", "LINDEX K 0", 9),
+        ("SADD K value", "SRANDMEMBER K", 8),
+        ("ZADD K 1 value", "ZRANDMEMBER K", 9),
+    ] {
+        for key in (1..=16).map(|len| "k".repeat(len)) {
+            let mut run = |line: &str| client.run(&line.replace(" K", &format!(" {key}")));
+            run(write).assert_is("1");
+            assert_eq!(run("MEMORY USAGE K").int() as usize, 6 + key.len() + 9 + contents);
+            for change in ["EXPIRE K 9000", "PERSIST K"] {
+                run(change).assert_is("1");
+                assert_eq!(run(read).text(), "value");
+            }
+            run("DEL K").assert_is("1");
+        }
+    }
+}
+
+#[test]
 fn memory_comes_back_after_scattered_deletions_and_the_remaining_keys_are_unchanged() {
     let server = TestServer::start(&["--activedefrag", "no"]);
     let mut client = server.connect();

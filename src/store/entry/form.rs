@@ -8,8 +8,8 @@ use crate::store::{sorted_set::SortedSet, stream::Stream};
 /// A string up to this long lies within its entry.
 pub const MAX_INLINE_BYTES: usize = 2000;
 
-const HELD_ALIGN: usize = align_of::<Value>();
-const _: () = assert!(HELD_ALIGN <= 8 && size_of::<Value>() <= 24, "box a collection's large form");
+const _: () = assert!(align_of::<Value>() <= 8 && size_of::<Value>() <= 24);
+const _: () = assert!(align_of::<(Hash, List, Set, SortedSet, Stream)>() == 1, "none is padded");
 
 /// A form byte up to this value means an inline string, and is its length.
 pub const LONGEST_SHORT: u8 = 245;
@@ -87,16 +87,16 @@ impl Contents<'_> {
     }
 }
 
-/// A whole number of words, so that the entry's block is aligned for it.
 #[inline]
 pub fn held_bytes(form: u8) -> usize {
-    with_held_type!(form, T => size_of::<T>().next_multiple_of(HELD_ALIGN))
+    with_held_type!(form, T => size_of::<T>())
 }
 
-/// Where the value starts, given where the key and any expiry time end.
+/// Where the value starts, given where the key and any expiry time end. A `Value` then ends on a
+/// whole word too, so the slab aligns its block.
 #[inline]
 pub fn value_offset(form: u8, end: usize) -> usize {
-    if form >= HELD { end.next_multiple_of(HELD_ALIGN) } else { end }
+    if form == HELD { end.next_multiple_of(align_of::<Value>()) } else { end }
 }
 
 /// Evaluates `$body` with `$type` naming the type that a held form stands for.

@@ -4,8 +4,8 @@
 //! header (6) | key's length (4), if it is long | key | expiry (8), if any | value
 //! ```
 //!
-//! The header's [`form`] says what the value is. Nothing is aligned, except a value that is held
-//! as a Rust type: a collection, or a string with a buffer of its own.
+//! The header's [`form`] says what the value is. Nothing is aligned, except a string with a
+//! buffer of its own. A collection is a handle of 9 bytes at most, which needs no alignment.
 #![allow(unsafe_code)]
 
 mod form;
@@ -121,7 +121,7 @@ impl Entry {
     #[inline]
     unsafe fn write_value(&mut self, contents: Contents<'_>) {
         let (form, mut at) = (self.header().form, self.at::<u8>(self.value_at()));
-        // SAFETY: the caller vouches for the room, and `value_offset` has aligned a held value.
+        // SAFETY: the caller vouches for the room, and `value_offset` has aligned a `Value`.
         unsafe {
             match contents {
                 Contents::Int(number) if form == form::INT_32 => {

@@ -24,6 +24,7 @@ pub use live::Live;
 use super::keyed::{self, Form};
 use super::pack_limits::MAX_PACKED_BYTES;
 use super::packed::{Encoded, MAX_ITEMS, Packed};
+use super::unaligned::UnalignedBox;
 use super::{Collection, Edit, Millis, PackLimits, Text, UndoBuffer, UndoWriter, hash_bytes};
 
 /// A string that is over the limit for packing still fits while the buffer stays this small, which
@@ -152,7 +153,7 @@ impl Hash {
     }
 
     fn to_large(&self) -> Self {
-        let mut large = Box::<keyed::Large>::default();
+        let mut large = UnalignedBox::<keyed::Large>::default();
         for (at, Field { name, value, expiry }) in self.fields().enumerate() {
             large.push((&*name.bytes(), &*value.bytes()));
             large.set_expiry(at, expiry);

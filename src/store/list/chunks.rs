@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 
 use crate::store::packed::Packed;
+use crate::store::unaligned::UnalignedBox;
 
 pub type Chunk = Packed<true>;
 
@@ -13,7 +14,7 @@ pub type Chunk = Packed<true>;
 #[derive(Clone)]
 pub enum Chunks {
     One(Chunk),
-    Many(Box<Many>),
+    Many(UnalignedBox<Many>),
 }
 
 #[derive(Clone, Default)]
@@ -110,7 +111,7 @@ impl Chunks {
                 let mut many = Many::default();
                 many.insert(0, std::mem::take(only));
                 many.insert(at, chunk);
-                *self = Self::Many(Box::new(many));
+                *self = Self::Many(UnalignedBox::new(many));
             }
             Self::Many(many) => many.insert(at, chunk),
         }
@@ -120,9 +121,10 @@ impl Chunks {
     pub fn remove(&mut self, at: usize) -> Chunk {
         let chunk = self.change(at, std::mem::take);
         if let Self::Many(many) = self {
-            many.numbered.remove(at);
-            if many.numbered.len() < many.numbered.capacity() / 8 {
-                many.numbered.shrink_to(many.numbered.len() * 2);
+            let numbered = &mut many.numbered;
+            numbered.remove(at);
+            if numbered.len() < numbered.capacity() / 8 {
+                numbered.shrink_to(numbered.len() * 2);
             }
         }
         chunk

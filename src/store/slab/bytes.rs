@@ -1,4 +1,4 @@
-//! A buffer in the slab of just the size of its bytes, behind a handle of 8 bytes.
+//! A buffer in the slab of just the size of its bytes, behind a handle of 8 unaligned bytes.
 
 use std::ops::{Deref, DerefMut, Range};
 use std::ptr::{self, NonNull};
@@ -14,6 +14,7 @@ const LENGTH_BYTES: usize = size_of::<usize>();
 const LONG_STEP: usize = 1024;
 
 /// The address of a block, with the length in the bits above it. An empty buffer has no block.
+#[repr(C, packed)]
 pub struct Bytes(NonNull<u8>);
 
 // SAFETY: it owns its block alone, like a `Box<[u8]>`, and any thread may free a block.

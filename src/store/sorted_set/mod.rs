@@ -17,6 +17,7 @@ use large::Large;
 pub(super) use reader::SortedSetReader;
 use small::Small;
 
+use super::unaligned::UnalignedBox;
 use super::{Collection, UndoBuffer, UndoBytes};
 
 /// A member and its score, which is never NaN.
@@ -28,7 +29,7 @@ pub struct SortedSet(Form);
 #[derive(Clone)]
 enum Form {
     Small(Small),
-    Large(Box<Large>),
+    Large(UnalignedBox<Large>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,7 +136,7 @@ impl SortedSet {
 
     /// An empty set in the large form.
     pub fn large() -> Self {
-        Self(Form::Large(Box::default()))
+        Self(Form::Large(UnalignedBox::default()))
     }
 
     /// An empty set in the form that `count` members need, of which the longest has `max_len` bytes.
@@ -167,7 +168,7 @@ impl SortedSet {
     /// Takes the large form, and gives back the small one.
     #[cold]
     fn grow(&mut self) -> Self {
-        let mut large = Box::<Large>::default();
+        let mut large = UnalignedBox::<Large>::default();
         self.iter().for_each(|(member, score)| _ = large.update(member, |_| Some(score)));
         std::mem::replace(self, Self(Form::Large(large)))
     }

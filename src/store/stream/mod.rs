@@ -22,6 +22,7 @@ pub use id::Id;
 pub use idempotency::{Idempotency, Retention};
 pub(super) use reader::StreamReader;
 
+use super::unaligned::UnalignedBox;
 use super::{Collection, UndoBuffer};
 
 /// The name of a group, a consumer or a producer.
@@ -38,7 +39,7 @@ pub struct History {
 }
 
 #[derive(Clone, Default)]
-pub struct Stream(Box<Parts>);
+pub struct Stream(UnalignedBox<Parts>);
 
 #[derive(Clone, Default)]
 struct Parts {
