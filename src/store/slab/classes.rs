@@ -1,7 +1,8 @@
 //! The sizes of blocks.
 //!
-//! Up to 64 bytes each size is a class. Up to 2 KiB there are 32 classes for each doubling. Beyond
-//! that, a class is the largest size of which a page holds a certain number.
+//! Up to 64 bytes each size is a class. Up to 1 KiB there are 32 classes for each doubling. Beyond
+//! that, a class is the largest size of which a page holds a certain number, since any size
+//! between two such classes would fill a page no better than the larger.
 
 pub const PAGE_BYTES: usize = 64 << 10;
 pub const MAX_BLOCK_BYTES: usize = 8 << 10;
@@ -10,7 +11,7 @@ pub const CLASSES: usize = index_of(MAX_BLOCK_BYTES) + 1;
 
 /// A free block holds the address of the next.
 const MIN_BLOCK_BYTES: usize = size_of::<usize>();
-const MAX_EVENLY_STEPPED: usize = 2 << 10;
+const MAX_EVENLY_STEPPED: usize = 1 << 10;
 
 /// For each class, the largest size in it.
 static BLOCK_BYTES: [u16; CLASSES] = {
@@ -31,7 +32,7 @@ const fn index_of(size: usize) -> usize {
         32 * step_bits + size.div_ceil(1 << step_bits)
     } else {
         const MOST_IN_A_PAGE: usize = PAGE_BYTES / MAX_EVENLY_STEPPED;
-        const LAST_EVENLY_STEPPED: usize = 32 * 5 + 64;
+        const LAST_EVENLY_STEPPED: usize = 32 * 4 + 64;
         LAST_EVENLY_STEPPED + MOST_IN_A_PAGE - PAGE_BYTES / size.next_multiple_of(MAX_ALIGN)
     }
 }
@@ -73,7 +74,11 @@ mod tests {
     fn each_size_gets_a_block_that_is_barely_larger_and_as_well_aligned() {
         for size in MIN_BLOCK_BYTES..=MAX_BLOCK_BYTES {
             let block = Class::of(size).unwrap().block_bytes();
-            let slack = if size <= MAX_EVENLY_STEPPED { size / 32 } else { size / 7 };
+            let slack = match size {
+                ..=MAX_EVENLY_STEPPED => size / 32,
+                size if size <= 2 << 10 => size / 28,
+                size => size / 7,
+            };
             assert!((size..=size + slack).contains(&block), "{size} gets {block}");
             assert!(block.trailing_zeros() >= size.trailing_zeros().min(MAX_ALIGN.ilog2()));
         }

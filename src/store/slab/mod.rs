@@ -2,7 +2,7 @@
 //!
 //! The general allocator rounds a small size up to 16 bytes and a larger one by up to a quarter.
 //! That is more than all else that a key costs. Here a size is exact up to 64 bytes, and rounded by
-//! 3% at most up to 2 KiB. Each thread keeps a few free blocks of each size, so that only one call
+//! 3.5% at most up to 2 KiB. Each thread keeps a few free blocks of each size, so that only one call
 //! in dozens locks the [`pages`] that all threads share.
 #![allow(unsafe_code)]
 
