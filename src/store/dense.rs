@@ -93,12 +93,11 @@ impl Dense {
     pub fn swap_remove_hashed(&mut self, hash: u64, at: usize) -> Pair {
         let last = self.len() - 1;
         self.index.remove(hash, |found| *found == at as u32, rehash(&self.items));
-        let moved = self.items.pop();
         if at == last {
-            return moved;
+            return self.items.pop();
         }
-        self.renumber(moved.parts().0, last, at);
-        self.replace(at, moved)
+        self.renumber(hash_bytes(self.name(last)), last, at);
+        self.items.swap_remove(at)
     }
 
     /// Reverses [`Self::swap_remove`].
@@ -109,7 +108,7 @@ impl Dense {
         }
         let hash = hash_bytes(item.parts().0);
         let moved = self.replace(at, item);
-        self.renumber(moved.parts().0, at, last);
+        self.renumber(hash_bytes(moved.parts().0), at, last);
         self.items.push(moved);
         self.index.insert(hash, at as u32, rehash(&self.items));
     }
@@ -126,8 +125,8 @@ impl Dense {
     }
 
     #[inline]
-    fn renumber(&mut self, name: &[u8], from: usize, to: usize) {
-        let slot = self.index.find_mut(hash_bytes(name), |at| *at == from as u32);
+    fn renumber(&mut self, hash: u64, from: usize, to: usize) {
+        let slot = self.index.find_mut(hash, |at| *at == from as u32);
         *slot.expect("every item is in the index") = to as u32;
     }
 }

@@ -1,4 +1,8 @@
 //! A box that may lie at any address, so that nothing that holds it needs padding.
+#![expect(
+    clippy::explicit_auto_deref,
+    reason = "the shorter form would borrow the unaligned pointer"
+)]
 
 use std::ops::{Deref, DerefMut};
 

@@ -5,10 +5,10 @@
 
 use std::collections::VecDeque;
 
-use crate::store::packed::Packed;
+use crate::store::packed::two_way::TwoWay;
 use crate::store::unaligned::UnalignedBox;
 
-pub type Chunk = Packed<true>;
+pub type Chunk = TwoWay;
 
 /// No chunk is empty, except that `One` with an empty chunk stands for none.
 #[derive(Clone)]

@@ -3,8 +3,9 @@
 
 use std::ops::Range;
 
-use super::{CHUNK_BYTES, Chunk, End, List, Location, pack};
+use super::{CHUNK_BYTES, Chunk, End, List, Location, fits, pack};
 use crate::resp::number::format_int;
+use crate::store::packed::two_way::Place;
 use crate::store::packed::{Encoded, Splice};
 use crate::store::{Collection, Edit, Text, UndoBuffer, UndoWriter};
 
@@ -52,9 +53,10 @@ impl List {
         let count = self.0.count();
         if count > 0 {
             let at = end.position(0, count);
-            let size = self.0.get(at).size();
-            if size + element.size::<true>() <= CHUNK_BYTES {
-                let place = end.edge(size)..end.edge(size);
+            let chunk = self.0.get(at);
+            if fits(chunk.len() + 1, chunk.size() + element.size::<true>()) {
+                let edge = if end == End::Left { chunk.place().start } else { chunk.place().end };
+                let place = edge.as_place();
                 let splice =
                     self.0.change(at, |chunk| chunk.splice(place, 0, &[element], undo_writer));
                 return Undo::Spliced(at as u32, splice);
@@ -134,7 +136,7 @@ impl Edit<'_, List> {
             End::Left => (place.start, "BEFORE"),
             End::Right => (place.end, "AFTER"),
         };
-        self.put(Location { chunk, place: at..at }, element);
+        self.put(Location { chunk, place: at.as_place() }, element);
         self.describe(b"LINSERT", &[word.as_bytes(), pivot, element]);
         true
     }
@@ -188,7 +190,7 @@ impl Edit<'_, List> {
             let lost = count.min(chunk.len());
             losing(chunk, lost);
             let is_whole = lost == chunk.len();
-            let place = if is_whole { 0..chunk.size() } else { end.pass(&mut chunk.iter(), lost) };
+            let place = if is_whole { chunk.place() } else { end.pass(&mut chunk.iter(), lost) };
             self.take(Location { chunk: at, place }, lost);
             count -= lost;
         }
@@ -211,18 +213,18 @@ impl Edit<'_, List> {
     /// Puts an element in a location that is empty or holds one.
     fn put(&mut self, Location { chunk: at, place }: Location, element: &[u8]) {
         let ((list, mut undo_writer), element) = (self.parts(), Encoded::of(element));
-        let size = list.0.get(at).size();
-        let undo = if place.len() == size {
+        let (len, size) = (list.0.get(at).len(), list.0.get(at).size());
+        let removed = usize::from(place.size() > 0);
+        let undo = if place.size() == size {
             let new = Chunk::of(&[element]);
             Undo::Swapped(at, list.0.change(at, |chunk| std::mem::replace(chunk, new)))
-        } else if size - place.len() + element.size::<true>() <= CHUNK_BYTES {
-            let removed = usize::from(!place.is_empty());
+        } else if fits(len - removed + 1, size - place.size() + element.size::<true>()) {
             let splice =
                 |chunk: &mut Chunk| chunk.splice(place, removed, &[element], &mut undo_writer);
             Undo::Spliced(at as u32, list.0.change(at, splice))
         } else if size > CHUNK_BYTES {
             // A long element stays where it is, alone.
-            let at = at + usize::from(place.start > 0);
+            let at = at + usize::from(place.end == list.0.get(at).place().end);
             list.0.insert(at, Chunk::of(&[element]));
             Undo::Added(at)
         } else {
@@ -233,15 +235,16 @@ impl Edit<'_, List> {
 
     /// [`Self::put`] into a chunk that is full. Its pieces have room for more.
     #[cold]
-    fn split(&mut self, at: usize, place: Range<usize>, element: Encoded<'_>) {
+    fn split(&mut self, at: usize, place: Place, element: Encoded<'_>) {
         let (old, mut next) = (self.value.0.remove(at), at);
         let (mut items, mut elements) = (old.iter(), Vec::with_capacity(old.len() + 1));
-        while items.place().start < place.start {
+        while items.place().start != place.start {
             elements.extend(items.next().map(Encoded::new));
         }
         elements.push(element);
-        elements.extend(items.skip(usize::from(!place.is_empty())).map(Encoded::new));
-        pack(elements.into_iter(), CHUNK_BYTES * 2 / 3, |piece| {
+        elements.extend(items.skip(usize::from(place.size() > 0)).map(Encoded::new));
+        let leaves_room = |elements, size| fits(elements * 3 / 2, size * 3 / 2);
+        pack(elements.into_iter(), leaves_room, |piece| {
             self.value.0.insert(next, piece);
             next += 1;
         });

@@ -3,17 +3,29 @@
 mod chunks;
 mod edit;
 mod reader;
+#[cfg(test)]
+mod tests;
 
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use super::packed::{Encoded, Items};
+use super::packed::Encoded;
+use super::packed::two_way::{Items, Place};
 use super::{Collection, Text, UndoBuffer, UndoWriter};
 use chunks::{Chunk, Chunks};
 pub(super) use reader::ListReader;
 
-/// The most that a chunk holds, unless it is a single element. With its header, that is 4 KiB.
-const CHUNK_BYTES: usize = 4094;
+/// The most that a chunk holds, unless it is a single element. With its header and its last
+/// link, that is 4 KiB.
+const CHUNK_BYTES: usize = 4093;
+/// Finding an element in a chunk takes a step for each that it passes.
+const CHUNK_ELEMENTS: usize = 1024;
+
+/// Whether a chunk may have so many elements, of this size in all.
+#[inline]
+fn fits(elements: usize, size: usize) -> bool {
+    elements <= CHUNK_ELEMENTS && size <= CHUNK_BYTES
+}
 
 #[derive(Clone, Default)]
 pub struct List(Chunks);
@@ -38,12 +50,12 @@ impl End {
     }
 
     #[inline]
-    fn pass(self, items: &mut Items<'_, true>, count: usize) -> Range<usize> {
+    fn pass(self, items: &mut Items<'_>, count: usize) -> Place {
         if self == Self::Left { items.pass(count) } else { items.pass_back(count) }
     }
 
     #[inline]
-    fn seek(self, items: &mut Items<'_, true>, item: Encoded<'_>) -> Option<Range<usize>> {
+    fn seek(self, items: &mut Items<'_>, item: Encoded<'_>) -> Option<Place> {
         if self == Self::Left { items.seek(item) } else { items.seek_back(item) }
     }
 }
@@ -51,7 +63,7 @@ impl End {
 /// Where an element is.
 struct Location {
     chunk: usize,
-    place: Range<usize>,
+    place: Place,
 }
 
 impl List {
@@ -125,20 +137,20 @@ impl<'a> FromIterator<Text<'a>> for List {
     fn from_iter<I: IntoIterator<Item = Text<'a>>>(elements: I) -> Self {
         let mut list = Self::default();
         let elements = elements.into_iter().map(Encoded::new);
-        pack(elements, CHUNK_BYTES, |chunk| list.0.insert(list.0.count(), chunk));
+        pack(elements, fits, |chunk| list.0.insert(list.0.count(), chunk));
         list
     }
 }
 
-/// Makes chunks of at most `limit` bytes, or of one element.
+/// Makes chunks whose count and size `may_have` allows, or of one element.
 fn pack<'a>(
     elements: impl Iterator<Item = Encoded<'a>>,
-    limit: usize,
+    may_have: impl Fn(usize, usize) -> bool,
     mut packed: impl FnMut(Chunk),
 ) {
     let (mut waiting, mut size) = (Vec::new(), 0);
     for element in elements {
-        if size > 0 && size + element.size::<true>() > limit {
+        if size > 0 && !may_have(waiting.len() + 1, size + element.size::<true>()) {
             packed(Chunk::of(&waiting));
             waiting.clear();
             size = 0;
@@ -174,7 +186,7 @@ impl Collection for List {
 
 pub struct Iter<'a> {
     chunks: &'a Chunks,
-    items: Items<'a, true>,
+    items: Items<'a>,
     next_chunk: usize,
     left: usize,
 }

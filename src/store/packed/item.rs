@@ -1,11 +1,11 @@
 //! How one string is written in a packed buffer.
 //!
 //! ```text
-//! tag (1) | nothing, an integer (1 to 8), a string, or a length (2 or 4) and a string
+//! tag (1) | body: nothing, an integer (1 to 8), a string, or a length (2 or 4) and a string
 //! ```
 //!
-//! A string that spells an integer is stored as one. `TWO_WAY` items end with their length and tag
-//! again, so they can be read backwards.
+//! A string that spells an integer is stored as one. A `TWO_WAY` body that starts with a length
+//! ends with it again, so that it can be read backwards.
 
 use crate::store::Text;
 
@@ -50,37 +50,45 @@ fn length_width(tag: u8) -> usize {
     }
 }
 
-/// The size of a whole item. `length` reads a long string's length from so many bytes.
+/// `length` reads a long string's length from so many bytes.
 #[inline]
-fn item_size<const TWO_WAY: bool>(tag: u8, length: impl FnOnce(usize) -> usize) -> usize {
-    let ends = 1 + usize::from(TWO_WAY);
+fn body_size<const TWO_WAY: bool>(tag: u8, length: impl FnOnce(usize) -> usize) -> usize {
     match tag {
-        ..FIRST_INT => ends + usize::from(tag),
-        FIRST_INT..LENGTH_IN_2 => ends + usize::from(tag - FIRST_INT) + 1,
-        ZERO.. => ends,
-        _ => ends * (1 + length_width(tag)) + length(length_width(tag)),
+        ..FIRST_INT => usize::from(tag),
+        FIRST_INT..LENGTH_IN_2 => usize::from(tag - FIRST_INT) + 1,
+        ZERO.. => 0,
+        _ => (1 + usize::from(TWO_WAY)) * length_width(tag) + length(length_width(tag)),
     }
 }
 
+/// The size of the item that `items` start with, whose tag is given.
 #[inline]
-pub(super) fn first_size<const TWO_WAY: bool>(items: &[u8]) -> usize {
-    item_size::<TWO_WAY>(items[0], |width| read_length(&items[1..][..width]))
+pub(super) fn size_ahead<const TWO_WAY: bool>(tag: u8, items: &[u8]) -> usize {
+    1 + body_size::<TWO_WAY>(tag, |width| read_length(&items[1..][..width]))
+}
+
+/// The same for the two-way item that they end with.
+#[inline]
+pub(super) fn size_behind(tag: u8, items: &[u8]) -> usize {
+    1 + body_size::<true>(tag, |width| read_length(&items[items.len() - width..]))
 }
 
 #[inline]
-pub(super) fn last_size(items: &[u8]) -> usize {
-    let last = items.len() - 1;
-    item_size::<true>(items[last], |width| read_length(&items[last - width..last]))
+pub(super) fn first_size(items: &[u8]) -> usize {
+    size_ahead::<false>(items[0], items)
 }
 
 #[inline]
-pub(super) fn decode<const TWO_WAY: bool>(item: &[u8]) -> Text<'_> {
-    let inside = |edge: usize| &item[edge..item.len() - if TWO_WAY { edge } else { 0 }];
-    match item[0] {
-        ..FIRST_INT => Text::Bytes(inside(1)),
-        FIRST_INT..LENGTH_IN_2 => Text::Int(read_int(inside(1))),
-        tag @ ZERO.. => Text::Int(i64::from(tag - ZERO)),
-        tag => Text::Bytes(inside(1 + length_width(tag))),
+pub(super) fn decode<const TWO_WAY: bool>(tag: u8, item: &[u8]) -> Text<'_> {
+    let body = &item[1..];
+    match tag {
+        ..FIRST_INT => Text::Bytes(body),
+        FIRST_INT..LENGTH_IN_2 => Text::Int(read_int(body)),
+        ZERO.. => Text::Int(i64::from(tag - ZERO)),
+        _ => {
+            let width = length_width(tag);
+            Text::Bytes(&body[width..body.len() - if TWO_WAY { width } else { 0 }])
+        }
     }
 }
 
@@ -114,13 +122,18 @@ impl<'a> Encoded<'a> {
     /// The bytes that it takes in a buffer.
     #[inline]
     pub fn size<const TWO_WAY: bool>(self) -> usize {
-        item_size::<TWO_WAY>(self.tag, |_| self.text.len())
+        1 + body_size::<TWO_WAY>(self.tag, |_| self.text.len())
     }
 
     #[inline]
-    pub(super) fn matches<const TWO_WAY: bool>(self, item: &[u8]) -> bool {
-        item[0] == self.tag
-            && match (self.text, decode::<TWO_WAY>(item)) {
+    pub(super) fn tag(self) -> u8 {
+        self.tag
+    }
+
+    #[inline]
+    pub(super) fn matches<const TWO_WAY: bool>(self, tag: u8, item: &[u8]) -> bool {
+        tag == self.tag
+            && match (self.text, decode::<TWO_WAY>(tag, item)) {
                 (Text::Int(ours), Text::Int(theirs)) => ours == theirs,
                 // Names often share a prefix, so the last byte spares most calls to compare.
                 (Text::Bytes(ours), Text::Bytes(theirs)) => {
@@ -130,24 +143,18 @@ impl<'a> Encoded<'a> {
             }
     }
 
-    /// Fills `item`, which has the right size.
+    /// Fills `body`, which has the right size.
     #[inline]
-    pub(super) fn write<const TWO_WAY: bool>(self, item: &mut [u8]) {
-        item[0] = self.tag;
-        let end = item.len() - usize::from(TWO_WAY);
-        if TWO_WAY {
-            item[end] = self.tag;
-        }
-        let inside = &mut item[1..end];
+    pub(super) fn write_body<const TWO_WAY: bool>(self, body: &mut [u8]) {
         match (self.text, length_width(self.tag)) {
-            (Text::Int(number), _) => inside.copy_from_slice(&number.to_le_bytes()[..inside.len()]),
-            (Text::Bytes(bytes), 0) => inside.copy_from_slice(bytes),
+            (Text::Int(number), _) => body.copy_from_slice(&number.to_le_bytes()[..body.len()]),
+            (Text::Bytes(bytes), 0) => body.copy_from_slice(bytes),
             (Text::Bytes(bytes), width) => {
                 let length = &bytes.len().to_le_bytes()[..width];
-                inside[..width].copy_from_slice(length);
-                inside[width..][..bytes.len()].copy_from_slice(bytes);
+                body[..width].copy_from_slice(length);
+                body[width..][..bytes.len()].copy_from_slice(bytes);
                 if TWO_WAY {
-                    inside[width + bytes.len()..].copy_from_slice(length);
+                    body[width + bytes.len()..].copy_from_slice(length);
                 }
             }
         }

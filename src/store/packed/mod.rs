@@ -9,6 +9,7 @@
 
 mod item;
 mod iter;
+pub mod two_way;
 
 use std::ops::Range;
 
@@ -26,7 +27,7 @@ const TRIPLES: u16 = 15;
 
 /// Holds fewer than 4,096 items. An item's place is its range of bytes after the header.
 #[derive(Clone, Debug, Default)]
-pub struct Packed<const TWO_WAY: bool = false>(Bytes);
+pub struct Packed(Bytes);
 
 /// How to reverse one change to a buffer.
 #[derive(Clone, Copy, Debug)]
@@ -37,7 +38,7 @@ pub struct Splice {
     header: u16,
 }
 
-impl<const TWO_WAY: bool> Packed<TWO_WAY> {
+impl Packed {
     pub fn of(items: &[Encoded<'_>]) -> Self {
         let mut packed = Self::default();
         packed.splice(0..0, 0, items, &mut UndoWriter::none());
@@ -70,7 +71,7 @@ impl<const TWO_WAY: bool> Packed<TWO_WAY> {
     }
 
     #[inline]
-    pub fn iter(&self) -> Items<'_, TWO_WAY> {
+    pub fn iter(&self) -> Items<'_> {
         Items::new(self.body(), self.len(), self.width())
     }
 
@@ -83,7 +84,7 @@ impl<const TWO_WAY: bool> Packed<TWO_WAY> {
     /// The place of the item that starts at `offset`.
     #[inline]
     pub fn place_at(&self, offset: usize) -> Range<usize> {
-        offset..offset + first_size::<TWO_WAY>(&self.body()[offset..])
+        offset..offset + first_size(&self.body()[offset..])
     }
 
     /// Puts `items` in the place of the `removed` items that fill `place`.
@@ -95,12 +96,13 @@ impl<const TWO_WAY: bool> Packed<TWO_WAY> {
         items: &[Encoded<'_>],
         undo_writer: &mut UndoWriter<'_>,
     ) -> Splice {
-        let size = items.iter().map(|item| item.size::<TWO_WAY>()).sum();
+        let size = items.iter().map(|item| item.size::<false>()).sum();
         let header = self.header() - removed as u16 + items.len() as u16;
         let (mut room, splice) = self.make_room(place, size, header, undo_writer);
         for item in items {
-            let (filled, rest) = room.split_at_mut(item.size::<TWO_WAY>());
-            item.write::<TWO_WAY>(filled);
+            let (filled, rest) = room.split_at_mut(item.size::<false>());
+            filled[0] = item.tag();
+            item.write_body::<false>(&mut filled[1..]);
             room = rest;
         }
         splice
@@ -114,19 +116,6 @@ impl<const TWO_WAY: bool> Packed<TWO_WAY> {
         room.copy_from_slice(removed);
     }
 
-    /// A copy that lacks the items at `places`, which ascend and are not all of them.
-    pub fn without(&self, places: &[Range<usize>]) -> Self {
-        let removed: usize = places.iter().map(Range::len).sum();
-        let (mut bytes, mut from) = (Vec::with_capacity(self.0.len() - removed), 0);
-        bytes.extend((self.header() - places.len() as u16).to_le_bytes());
-        for place in places {
-            bytes.extend_from_slice(&self.body()[from..place.start]);
-            from = place.end;
-        }
-        bytes.extend_from_slice(&self.body()[from..]);
-        Self(Bytes::of([&bytes]))
-    }
-
     #[inline]
     fn header(&self) -> u16 {
         self.0.first_chunk().map_or(0, |header| u16::from_le_bytes(*header))
@@ -135,7 +124,7 @@ impl<const TWO_WAY: bool> Packed<TWO_WAY> {
     #[inline]
     fn width(&self) -> usize {
         match self.header() >> COUNT_BITS {
-            width if TWO_WAY || width == TRIPLES => 0,
+            TRIPLES => 0,
             width => width.into(),
         }
     }
@@ -174,7 +163,7 @@ impl<const TWO_WAY: bool> Packed<TWO_WAY> {
     }
 }
 
-/// Searching one-way buffers, and the form that holds only integers.
+/// Searching, and the form that holds only integers.
 impl Packed {
     /// The place of `item` among the first of every `STEP` items.
     #[inline]
@@ -185,11 +174,11 @@ impl Packed {
         }
         let (body, mut at) = (self.body(), 0);
         while at < body.len() {
-            let place = at..at + first_size::<false>(&body[at..]);
-            if item.matches::<false>(&body[place.clone()]) {
+            let place = at..at + first_size(&body[at..]);
+            if item.matches::<false>(body[at], &body[place.clone()]) {
                 return Some(place);
             }
-            at = (1..STEP).fold(place.end, |at, _| at + first_size::<false>(&body[at..]));
+            at = (1..STEP).fold(place.end, |at, _| at + first_size(&body[at..]));
         }
         None
     }

@@ -3,18 +3,19 @@
 //! The pairs of one collection tend to be about equally long. So a chunk of them lies side by side
 //! in slots as wide as its longest, and reading one touches one place in memory. Only where that
 //! would waste more than a handle takes does each pair of the chunk get a block of its own.
+//! [`Layout`] makes that choice.
+
+mod layout;
 
 use super::cache_lines::prefetch;
 use super::slab::{Bytes, Slab, SlabVec};
+use layout::Layout;
+pub use layout::MAX_IN_SLOT;
 
 /// Few enough that the slab has a close size for a chunk, and that laying it out again is quick.
 const CHUNK: usize = 64;
 /// A chunk grows by this many pairs.
 const STEP: usize = 8;
-/// A slot starts with the length of its name, and that of name and value together.
-const SLOT_HEAD: usize = 2;
-/// A pair of more bytes than this always has a block of its own.
-pub const MAX_IN_SLOT: usize = 64 - SLOT_HEAD;
 /// What a pair with a block of its own takes besides its bytes.
 const BLOCK_COST: usize = size_of::<Block>() + 1;
 
@@ -72,37 +73,25 @@ impl Block {
     }
 }
 
-#[inline]
-fn read_slot(slot: &[u8]) -> Parts<'_> {
-    slot[SLOT_HEAD..][..slot[1].into()].split_at(slot[0].into())
-}
-
-#[inline]
-fn write_slot(slot: &mut [u8], (name, value): Parts<'_>) {
-    (slot[0], slot[1]) = (name.len() as u8, (name.len() + value.len()) as u8);
-    slot[SLOT_HEAD..][..name.len()].copy_from_slice(name);
-    slot[SLOT_HEAD + name.len()..][..value.len()].copy_from_slice(value);
-}
-
 /// A pair that has left its array, for an undo step or a snapshot. A short one needs no block.
 #[derive(Clone, Debug)]
 pub enum Pair {
-    Slot([u8; Self::SLOT]),
+    Short { bytes: [u8; Self::SHORT], name_len: u8, size: u8 },
     Block(Block),
 }
 
 impl Pair {
-    const SLOT: usize = 23;
+    const SHORT: usize = 21;
 
+    /// From a slot's name and value in one piece.
     #[inline]
-    fn of_slot(slot: &[u8]) -> Self {
-        let len = SLOT_HEAD + usize::from(slot[1]);
-        if len > Self::SLOT {
-            return Self::Block(Block::of(read_slot(slot)));
+    fn of(joined: &[u8], name_len: usize) -> Self {
+        if joined.len() > Self::SHORT {
+            return Self::Block(Block(Bytes::of([&[name_len as u8], joined])));
         }
-        let mut copy = [0; Self::SLOT];
-        copy[..len].copy_from_slice(&slot[..len]);
-        Self::Slot(copy)
+        let mut bytes = [0; Self::SHORT];
+        bytes[..joined.len()].copy_from_slice(joined);
+        Self::Short { bytes, name_len: name_len as u8, size: joined.len() as u8 }
     }
 
     /// The bytes that it has allocated.
@@ -115,7 +104,9 @@ impl Storable for Pair {
     #[inline]
     fn parts(&self) -> Parts<'_> {
         match self {
-            Self::Slot(slot) => read_slot(slot),
+            Self::Short { bytes, name_len, size } => {
+                bytes[..(*size).into()].split_at((*name_len).into())
+            }
             Self::Block(block) => block.parts(),
         }
     }
@@ -128,10 +119,10 @@ impl Storable for Pair {
 
 #[derive(Clone, Debug)]
 enum Chunk {
-    /// `len` slots of `width` bytes, and some spare ones. Their names and values take `filled`.
+    /// `len` slots, and some spare ones. Their names and values take `filled`.
     Slots {
         bytes: Bytes,
-        width: u8,
+        layout: Layout,
         len: u8,
         filled: u16,
     },
@@ -150,57 +141,50 @@ impl Chunk {
     #[inline(always)]
     fn get(&self, at: usize) -> Parts<'_> {
         match self {
-            Self::Slots { bytes, width, .. } => read_slot(&bytes[at * usize::from(*width)..]),
+            Self::Slots { bytes, layout, .. } => layout.read(bytes, at),
             Self::Blocks(blocks) => blocks[at].parts(),
         }
     }
 
-    /// Makes sure that a pair of `size` bytes can be stored. Slots that have become far too wide
-    /// for their pairs are given up here too.
+    /// Makes sure that `new` can be stored.
     #[inline]
-    fn admit(&mut self, size: usize) {
-        if let Self::Slots { width, len, filled, .. } = *self {
-            let (width, len) = (usize::from(width), usize::from(len));
-            if SLOT_HEAD + size > width || width * len > usize::from(filled) + 2 * BLOCK_COST * len
-            {
-                self.lay_out(size);
-            }
+    fn admit(&mut self, new: Parts<'_>) {
+        if let Self::Slots { layout, len, filled, .. } = *self
+            && !layout.admits(new, len.into(), filled.into())
+        {
+            self.lay_out(new);
         }
     }
 
-    /// Takes the leaner form for its pairs and one more of `size` bytes.
+    /// Takes the leanest form for its pairs and `new`.
     #[cold]
-    fn lay_out(&mut self, size: usize) {
-        let pairs = (0..self.len()).map(|at| self.get(at));
-        let sizes = pairs.clone().map(|pair| pair.size());
-        let (len, filled) = (self.len(), sizes.clone().sum::<usize>());
-        let longest = sizes.fold(size, usize::max);
-        let width = SLOT_HEAD + longest;
-        *self = if longest > MAX_IN_SLOT || width * len > filled + BLOCK_COST * len {
+    fn lay_out(&mut self, new: Parts<'_>) {
+        let (len, pairs) = (self.len(), (0..self.len()).map(|at| self.get(at)));
+        *self = if let Some(layout) = Layout::of(pairs.clone(), new) {
+            let (mut bytes, mut filled) = (Bytes::default(), 0);
+            bytes.resize(layout.width() * len.max(1).next_multiple_of(STEP));
+            for (at, pair) in pairs.enumerate() {
+                layout.write(&mut bytes, at, pair);
+                filled += pair.size() as u16;
+            }
+            Self::Slots { bytes, layout, len: len as u8, filled }
+        } else {
             let mut blocks = SlabVec::with_capacity_in(len, Slab);
             blocks.extend(pairs.map(Block::of));
             Self::Blocks(blocks)
-        } else {
-            let mut bytes = Bytes::default();
-            bytes.resize(width * len.max(1).next_multiple_of(STEP));
-            bytes
-                .chunks_exact_mut(width)
-                .zip(pairs)
-                .for_each(|(slot, pair)| write_slot(slot, pair));
-            Self::Slots { bytes, width: width as u8, len: len as u8, filled: filled as u16 }
         };
     }
 
     #[inline]
     fn push(&mut self, pair: impl Storable) {
-        self.admit(pair.size());
+        self.admit(pair.parts());
         match self {
-            Self::Slots { bytes, width, len, filled } => {
-                let (start, width) = (usize::from(*len) * usize::from(*width), usize::from(*width));
-                if start == bytes.len() {
-                    bytes.resize(start + STEP * width);
+            Self::Slots { bytes, layout, len, filled } => {
+                let at = usize::from(*len);
+                if at * layout.width() == bytes.len() {
+                    bytes.resize((at + STEP) * layout.width());
                 }
-                write_slot(&mut bytes[start..], pair.parts());
+                layout.write(bytes, at, pair.parts());
                 (*len, *filled) = (*len + 1, *filled + pair.size() as u16);
             }
             Self::Blocks(blocks) => {
@@ -215,11 +199,11 @@ impl Chunk {
     #[inline]
     fn pop(&mut self) -> Pair {
         match self {
-            Self::Slots { bytes, width, len, filled } => {
+            Self::Slots { bytes, layout, len, filled } => {
                 *len -= 1;
-                let slot = &bytes[usize::from(*len) * usize::from(*width)..];
-                *filled -= u16::from(slot[1]);
-                Pair::of_slot(slot)
+                let (joined, name_len) = layout.joined_mut(bytes, (*len).into());
+                *filled -= joined.len() as u16;
+                Pair::of(joined, name_len)
             }
             Self::Blocks(blocks) => Pair::Block(blocks.pop().expect("no chunk is empty")),
         }
@@ -227,13 +211,13 @@ impl Chunk {
 
     #[inline]
     fn replace(&mut self, at: usize, pair: impl Storable) -> Pair {
-        self.admit(pair.size());
+        self.admit(pair.parts());
         match self {
-            Self::Slots { bytes, width, filled, .. } => {
-                let slot = &mut bytes[at * usize::from(*width)..];
-                let old = Pair::of_slot(slot);
-                *filled = *filled + pair.size() as u16 - u16::from(slot[1]);
-                write_slot(slot, pair.parts());
+            Self::Slots { bytes, layout, filled, .. } => {
+                let (joined, name_len) = layout.joined_mut(bytes, at);
+                let old = Pair::of(joined, name_len);
+                *filled = *filled + pair.size() as u16 - joined.len() as u16;
+                layout.write(bytes, at, pair.parts());
                 old
             }
             Self::Blocks(blocks) => {
@@ -266,8 +250,8 @@ impl Pairs {
     #[inline]
     pub fn prefetch(&self, at: usize) {
         match &self.0[at / CHUNK] {
-            Chunk::Slots { bytes, width, .. } => {
-                prefetch(&bytes[at % CHUNK * usize::from(*width)..], usize::from(*width));
+            Chunk::Slots { bytes, layout, .. } => {
+                prefetch(&bytes[at % CHUNK * layout.width()..], layout.width());
             }
             Chunk::Blocks(blocks) => blocks[at % CHUNK].0.prefetch(),
         }
@@ -275,38 +259,59 @@ impl Pairs {
 
     #[inline]
     pub fn value_mut(&mut self, at: usize) -> &mut [u8] {
-        let len = self.get(at).1.len();
-        let whole = match &mut self.0[at / CHUNK] {
-            Chunk::Slots { bytes, width, .. } => {
-                let slot = &mut bytes[at % CHUNK * usize::from(*width)..];
-                let end = SLOT_HEAD + usize::from(slot[1]);
-                &mut slot[..end]
+        match &mut self.0[at / CHUNK] {
+            Chunk::Slots { bytes, layout, .. } => {
+                let (joined, name_len) = layout.joined_mut(bytes, at % CHUNK);
+                &mut joined[name_len..]
             }
-            Chunk::Blocks(blocks) => &mut blocks[at % CHUNK].0,
-        };
-        let start = whole.len() - len;
-        &mut whole[start..]
+            Chunk::Blocks(blocks) => {
+                let block = &mut blocks[at % CHUNK];
+                let start = block.0.len() - block.parts().1.len();
+                &mut block.0[start..]
+            }
+        }
     }
 
     #[inline]
     pub fn push(&mut self, pair: impl Storable) {
         if self.0.last().is_none_or(|chunk| chunk.len() == CHUNK) {
-            self.0.push(Chunk::Slots { bytes: Bytes::default(), width: 0, len: 0, filled: 0 });
+            let (bytes, layout) = Default::default();
+            self.0.push(Chunk::Slots { bytes, layout, len: 0, filled: 0 });
         }
         self.0.last_mut().expect("there is a chunk with room").push(pair);
     }
 
     #[inline]
     pub fn pop(&mut self) -> Pair {
-        let chunk = self.0.last_mut().expect("there is a pair");
-        let pair = chunk.pop();
-        if chunk.len() == 0 {
-            self.0.pop();
-            if self.0.len() < self.0.capacity() / 4 {
-                self.0.shrink_to(self.0.len() * 2);
-            }
-        }
+        let pair = self.0.last_mut().expect("there is a pair").pop();
+        self.drop_empty_chunk();
         pair
+    }
+
+    /// Takes out a pair that is not the last, and moves the last one into its place.
+    #[inline]
+    pub fn swap_remove(&mut self, at: usize) -> Pair {
+        let (last, full) = self.0.split_last_mut().expect("there is a pair");
+        let (Chunk::Slots { bytes, layout, len, filled }, Some(chunk)) =
+            (last, full.get_mut(at / CHUNK))
+        else {
+            let moved = self.pop();
+            return self.replace(at, moved);
+        };
+        // Going straight from slot to slot, it needs no block on the way.
+        let moved = layout.read(bytes, usize::from(*len - 1));
+        (*len, *filled) = (*len - 1, *filled - moved.size() as u16);
+        let pair = chunk.replace(at % CHUNK, moved);
+        self.drop_empty_chunk();
+        pair
+    }
+
+    #[inline]
+    fn drop_empty_chunk(&mut self) {
+        if self.0.pop_if(|chunk| chunk.len() == 0).is_some() && self.0.len() < self.0.capacity() / 4
+        {
+            self.0.shrink_to(self.0.len() * 2);
+        }
     }
 
     #[inline]
@@ -334,17 +339,24 @@ mod tests {
     #[test]
     fn pairs_of_any_mix_of_lengths_match_a_vector() {
         let mut rng = fastrand::Rng::with_seed(1);
-        for lens in [0..3, 5..9, 26..34, 0..30, 250..260] {
+        let mixed = [0..3, 5..9, 26..34, 0..30, 250..260].map(|lens| (lens.clone(), lens));
+        let alike = [0, 1, 10, 11, 31, 32, 57, 64, 65].map(|len| (len..len + 1, 0..2 * len + 2));
+        for (usual, rare) in mixed.into_iter().chain(alike) {
             let (mut pairs, mut model) = (Pairs::default(), Vec::<(Vec<u8>, Vec<u8>)>::new());
             for _ in 0..3000 {
+                let lens = if rng.u32(..200) == 0 { &rare } else { &usual };
                 let [name, value] = [(); 2].map(|()| vec![rng.u8(..); rng.usize(lens.clone())]);
-                let (left, expected) = match rng.u32(..5) {
+                let (left, expected) = match rng.u32(..7) {
                     0 if !model.is_empty() => (pairs.pop(), model.pop().unwrap()),
                     1 | 2 if !model.is_empty() => {
                         let at = rng.usize(..model.len());
                         let old = pairs.replace(at, (&name[..], &value[..]));
                         pairs.value_mut(at).fill(7);
                         (old, std::mem::replace(&mut model[at], (name, vec![7; value.len()])))
+                    }
+                    3 if model.len() > 1 => {
+                        let at = rng.usize(..model.len() - 1);
+                        (pairs.swap_remove(at), model.swap_remove(at))
                     }
                     _ => {
                         pairs.push((&name[..], &value[..]));
@@ -355,6 +367,18 @@ mod tests {
                 assert_eq!(left.parts(), (&expected.0[..], &expected.1[..]));
             }
             assert!(model.iter().enumerate().all(|(at, it)| pairs.get(at) == (&it.0, &it.1)));
+        }
+    }
+
+    #[test]
+    fn pairs_of_one_shape_store_no_lengths_and_others_of_their_size_keep_theirs() {
+        let text = [7; MAX_IN_SLOT];
+        for size in [1, 36, 64, 100, MAX_IN_SLOT] {
+            let mut pairs = Pairs::default();
+            (0..1024).for_each(|_| pairs.push(text[..size].split_at(1)));
+            assert_eq!(pairs.memory_usage(), 1024 * size + 16 * size_of::<Chunk>());
+            pairs.replace(5, text[..size].split_at(0));
+            assert_eq!([4, 5, 6].map(|at| pairs.get(at).0.len()), [1, 0, 1]);
         }
     }
 
