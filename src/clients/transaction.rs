@@ -1,4 +1,9 @@
 //! The commands that a client has queued since MULTI.
+//!
+//! Their arguments are copied only when the batch that brought them ends. So a transaction that
+//! arrives whole runs straight from the connection's input.
+
+use smallvec::SmallVec;
 
 use crate::commands::{Args, CommandError, CommandResult, Flags};
 use crate::memory::ClientBufferBytes;
@@ -26,7 +31,10 @@ pub struct Transaction {
     any_lacks: Flags,
     /// Each command's id in the table.
     commands: Vec<usize>,
-    requests: PackedRequests,
+    /// The arguments of the commands that came in earlier batches.
+    copied: PackedRequests,
+    /// What all the commands take once they are copied.
+    bytes: usize,
     buffered: ClientBufferBytes,
 }
 
@@ -51,7 +59,7 @@ impl Transaction {
     }
 
     pub fn queued_bytes(&self) -> usize {
-        self.requests.size() + size_of_val(&self.commands[..])
+        self.bytes
     }
 
     /// The flags that at least one queued command has.
@@ -66,10 +74,43 @@ impl Transaction {
         self.any_lacks
     }
 
-    /// Each command's id and arguments.
+    /// Gives `run` each command's position, id and arguments. `latest` ends with the requests that
+    /// the current batch has added.
+    #[inline(always)]
+    pub fn try_for_each(
+        &self,
+        latest: &[Args<'_>],
+        mut run: impl FnMut(usize, usize, Args<'_>) -> CommandResult,
+    ) -> CommandResult {
+        let (mut copied, uncopied) = (self.copied.iter(), self.uncopied(latest));
+        let mut unpacked = SmallVec::<[&[u8]; 16]>::new();
+        for (at, &id) in self.commands.iter().enumerate() {
+            let args = match at.checked_sub(self.copied.len()) {
+                Some(at) => uncopied[at],
+                None => {
+                    unpacked.clear();
+                    unpacked.extend(copied.next().expect("it was counted"));
+                    Args(&unpacked)
+                }
+            };
+            run(at, id, args)?;
+        }
+        Ok(())
+    }
+
     #[inline]
-    pub fn commands(&self) -> impl Iterator<Item = (usize, impl Iterator<Item = &[u8]>)> {
-        self.commands.iter().copied().zip(self.requests.iter())
+    fn uncopied<'l, 'a>(&self, latest: &'l [Args<'a>]) -> &'l [Args<'a>] {
+        &latest[latest.len() - (self.commands.len() - self.copied.len())..]
+    }
+
+    /// Call it at the end of each batch, with the requests that it has [added](Self::enqueue).
+    #[inline]
+    pub fn copy_arguments(&mut self, latest: &[Args<'_>]) {
+        self.uncopied(latest).iter().for_each(|args| self.copied.push(args));
+        if self.bytes > REUSED_BYTES {
+            self.buffered
+                .set(self.copied.capacity() + self.commands.capacity() * size_of::<usize>());
+        }
     }
 
     #[inline]
@@ -91,15 +132,11 @@ impl Transaction {
         self.any_has |= flags;
         self.any_lacks |= !flags;
         self.commands.push(id);
-        self.requests.push(&args);
-        if self.requests.size() > REUSED_BYTES {
-            if self.queued_bytes() > limit {
-                return Err(CommandError::Fixed(
-                    "ERR transaction is larger than client-query-buffer-limit",
-                ));
-            }
-            self.buffered
-                .set(self.requests.capacity() + self.commands.capacity() * size_of::<usize>());
+        self.bytes += size_of_val(&id) + PackedRequests::size_of(&args);
+        if self.bytes > limit {
+            return Err(CommandError::Fixed(
+                "ERR transaction is larger than client-query-buffer-limit",
+            ));
         }
         Ok(())
     }
@@ -114,11 +151,11 @@ impl Transaction {
 
     #[inline]
     pub fn close(&mut self) {
-        if self.requests.size() > REUSED_BYTES {
-            (self.commands, self.requests, self.buffered) = Default::default();
+        if std::mem::take(&mut self.bytes) > REUSED_BYTES {
+            (self.commands, self.copied, self.buffered) = Default::default();
         }
         self.commands.clear();
-        self.requests.clear();
+        self.copied.clear();
         (self.phase, self.any_has, self.any_lacks) = Default::default();
     }
 }

@@ -20,7 +20,9 @@ const STALE_DATA: CommandError = CommandError::Fixed(
 );
 
 /// Where a command comes from.
+// A tag of its own is quicker to test than one that is packed into the script's rights.
 #[derive(Clone, Copy, PartialEq)]
+#[repr(u8)]
 pub enum Origin {
     /// A client's request. Only this one may wait.
     Client,

@@ -106,7 +106,7 @@ impl Executor {
     #[inline]
     pub(super) fn unit<'a>(&'a mut self, session: &'a mut Session, origin: Origin) -> Unit<'a> {
         let (state, vm) = (&mut self.state, Some(&mut self.vm));
-        Unit { state, session, origin, table: self.table, vm, finished_script: None }
+        Unit::new(state, session, origin, self.table, vm)
     }
 
     /// A unit that no client sent, in database 0, with a sink for its replies. It knows commands by
@@ -116,9 +116,6 @@ impl Executor {
         self.own_reply.clear();
         self.state.timer.read();
         let (state, session, vm) = (&mut self.state, &mut self.own_session, Some(&mut self.vm));
-        (
-            Unit { state, session, origin, table: table(), vm, finished_script: None },
-            &mut self.own_reply,
-        )
+        (Unit::new(state, session, origin, table(), vm), &mut self.own_reply)
     }
 }

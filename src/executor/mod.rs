@@ -61,7 +61,7 @@ pub use catch_up::{CatchUpGoal, CatchUpStep, rebuild_without_tail};
 pub use engine::Executor;
 pub use links::FullSync;
 pub use permissions::log_in_by_certificate;
-pub use requests::execute_while_busy;
+pub use requests::{MAX_BATCH_REQUESTS, execute_while_busy};
 pub use sample::{Sample, ShownScripts};
 pub use shared::Shared;
 pub use shutdown::Shutdown;

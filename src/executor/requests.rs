@@ -1,6 +1,6 @@
 //! A client's requests: each is looked up, admitted, and then queued or run as a unit.
 
-use smallvec::SmallVec;
+use arrayvec::ArrayVec;
 
 use super::admit::{Origin, Request, admit};
 use super::after_unit::after_unit;
@@ -18,11 +18,13 @@ use crate::memory::ClientBufferBytes;
 use crate::resp::Reply;
 use crate::store::Prefetch;
 
+pub const MAX_BATCH_REQUESTS: usize = 256;
 /// A batch ends after this long or this much output, so that one pipeline starves nobody.
 const BATCH_TIME: Nanos = NANOS_PER_MILLI;
 const BATCH_REPLY_BYTES: usize = 256 * 1024;
 
 type Found = Option<&'static CommandEntry>;
+type PerRequest<T> = ArrayVec<T, MAX_BATCH_REQUESTS>;
 
 impl Executor {
     /// Runs requests in order, and says how many. A WATCH that must wait its turn is left for later.
@@ -32,7 +34,8 @@ impl Executor {
         requests: impl Iterator<Item = Args<'a>> + Clone,
         reply: &mut Reply,
     ) -> usize {
-        let commands = self.look_up(session.db, requests.clone());
+        let (mut commands, mut queued) = (PerRequest::new(), PerRequest::new());
+        self.look_up(session.db, requests.clone(), &mut commands);
         let (started, committed_before) =
             (self.state.timer.read(), self.state.shared.watermark.committed());
         let (mut done, mut shows_data) = (0, false);
@@ -54,7 +57,7 @@ impl Executor {
                 break;
             }
             with_reply_mode(session, args, reply, |session, reply| {
-                self.execute(command, session, args, reply)
+                self.execute(command, session, args, &mut queued, reply)
             });
             if session.is_waiting() && !session.is_blocked() {
                 break;
@@ -67,6 +70,7 @@ impl Executor {
                 break;
             }
         }
+        session.transaction.copy_arguments(&queued);
         self.state.stats.batches += 1;
         self.state.stats.batched_requests += done as u64;
         if self.state.data.tx.is_sweep_behind() {
@@ -82,14 +86,14 @@ impl Executor {
     }
 
     /// Finds each request's command, and has the processor fetch all their keys side by side.
-    #[inline]
+    #[inline(never)]
     fn look_up<'a>(
         &self,
         db: usize,
         requests: impl Iterator<Item = Args<'a>>,
-    ) -> SmallVec<[Found; 256]> {
-        let (tx, mut commands, mut prefetch) =
-            (&self.state.data.tx, SmallVec::new(), Prefetch::default());
+        commands: &mut PerRequest<Found>,
+    ) {
+        let (tx, mut prefetch) = (&self.state.data.tx, Prefetch::default());
         let is_worth_prefetching = tx.is_worth_prefetching(db);
         for args in requests {
             let command = self.table.find(args);
@@ -100,11 +104,18 @@ impl Executor {
             commands.push(command);
         }
         tx.load_ahead(db, &prefetch);
-        commands
     }
 
+    /// `queued` gathers the requests of the batch that have joined a transaction.
     #[inline]
-    fn execute(&mut self, found: Found, session: &mut Session, args: Args<'_>, reply: &mut Reply) {
+    fn execute<'a>(
+        &mut self,
+        found: Found,
+        session: &mut Session,
+        args: Args<'a>,
+        queued: &mut PerRequest<Args<'a>>,
+        reply: &mut Reply,
+    ) {
         let may_grow = |command: &CommandEntry| {
             command.spec.flags.intersects(DENY_OOM | RUNS_SCRIPT | RUNS_TRANSACTION)
         };
@@ -120,8 +131,10 @@ impl Executor {
             }
         };
         if unit.session.transaction.is_open() && !flags.contains(UNQUEUED) {
+            queued.push(args);
             return enqueue(&mut unit, command, flags, args, reply);
         }
+        unit.queued = queued;
         if !flags.contains(TAKES_TURNS) || turns::may_watch(unit.state, unit.session, args) {
             let ran = unit.run(reply, |unit, reply| {
                 unit.call(command, args, reply);

@@ -47,7 +47,7 @@ pub fn run_script(
     script_calls::start_run(state, program);
 
     let (keys, arguments) = args[3..].split_at(key_count);
-    let calls = Unit { state, session, origin, table, vm: None, finished_script: None };
+    let calls = Unit::new(state, session, origin, table, None);
     let mut host = ScriptHost::new(calls, program, args);
     let outcome = vm.run(program, keys, arguments, &limits, &mut host, reply);
 

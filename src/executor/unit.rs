@@ -10,7 +10,8 @@ use super::shared::Shared;
 use super::state::{State, UnitSavepoint};
 use super::timer::QUICK_BYTES;
 use super::{audit, lookup, observe, tracked_reads};
-use crate::clients::{Awaited, KeyWait, Session};
+use crate::clients::{Awaited, KeyWait, OutboxMark, Session};
+use crate::clock::Nanos;
 use crate::commands::{Args, Command, CommandError, CommandResult, DataHandler, Flags, Wait};
 use crate::commit::Commit;
 use crate::replication::events;
@@ -46,10 +47,32 @@ pub struct Unit<'a> {
     pub vm: Option<&'a mut Vm>,
     /// The script that the current command ran. The command is timed anyway, so that time is its too.
     pub finished_script: Option<FinishedRun>,
+    /// The requests of the current batch that have joined a transaction.
+    pub queued: &'a [Args<'a>],
+}
+
+/// How things stood when a command started.
+struct Timing {
+    /// How many calls its time stands for. 0 means that it is not timed.
+    weight: u64,
+    started: Nanos,
+    place: OutboxMark,
+    reply_size: usize,
 }
 
 /// A whole unit.
-impl Unit<'_> {
+impl<'a> Unit<'a> {
+    #[inline]
+    pub fn new(
+        state: &'a mut State,
+        session: &'a mut Session,
+        origin: Origin,
+        table: &'static Table,
+        vm: Option<&'a mut Vm>,
+    ) -> Self {
+        Self { state, session, origin, table, vm, finished_script: None, queued: &[] }
+    }
+
     /// Runs `body` as one unit, and commits it. After an error, nothing remains of the unit or of
     /// its reply: the body has failed or panicked, or the log has refused it.
     #[inline]
@@ -78,7 +101,7 @@ impl Unit<'_> {
     }
 
     /// The unit sees one time from start to end, so no key expires in the middle of it.
-    #[inline]
+    #[inline(always)]
     fn begin(&mut self) {
         let state = &mut *self.state;
         let expiry = if self.origin.is_replay() {
@@ -181,15 +204,7 @@ impl Unit<'_> {
     /// The same unit, for the commands of its transaction.
     #[inline]
     pub fn for_transaction(&mut self) -> Unit<'_> {
-        let (state, session, vm) = (&mut *self.state, &mut *self.session, self.vm.as_deref_mut());
-        Unit {
-            state,
-            session,
-            origin: Origin::Transaction,
-            table: self.table,
-            vm,
-            finished_script: None,
-        }
+        Unit::new(self.state, self.session, Origin::Transaction, self.table, self.vm.as_deref_mut())
     }
 
     /// The Lua VM, with the rest of the server.
@@ -244,9 +259,16 @@ impl Unit<'_> {
     #[inline(always)]
     pub fn call(&mut self, command: &'static CommandEntry, args: Args<'_>, reply: &mut Reply) {
         let start = reply.mark();
-        match self.origin {
-            Origin::Client | Origin::Transaction => self.call_timed(command, args, start, reply),
-            _ => self.call_handler(command, args, reply),
+        let is_timed = matches!(self.origin, Origin::Client | Origin::Transaction);
+        let timing = if is_timed { Some(self.start_timing(command, args, reply)) } else { None };
+        self.call_handler(command, args, reply);
+        if let Some(mut timing) = timing {
+            if reply.size() > timing.reply_size + QUICK_BYTES {
+                timing.weight = 1;
+            }
+            if timing.weight > 0 {
+                self.finish_timing(command, args, reply.error_at(start).is_some(), timing);
+            }
         }
         if self.origin.is_replay() {
             return;
@@ -266,27 +288,27 @@ impl Unit<'_> {
         }
     }
 
-    #[inline]
-    fn call_timed(
-        &mut self,
-        command: &'static CommandEntry,
-        args: Args<'_>,
-        start: Mark,
-        reply: &mut Reply,
-    ) {
+    #[inline(always)]
+    fn start_timing(&mut self, command: &CommandEntry, args: Args<'_>, reply: &Reply) -> Timing {
         let state = &mut *self.state;
         let (earlier_calls, may_sample) =
             (state.stats.commands[command.id].calls, observe::may_sample(state));
-        let mut weight =
-            state.timer.start_command(command.spec.flags, args, earlier_calls, may_sample);
-        let (started, place, size_before) =
-            (state.timer.latest(), state.outbox.mark(), reply.size());
-        self.call_handler(command, args, reply);
-        if reply.size() > size_before + QUICK_BYTES {
-            weight = 1;
-        } else if weight == 0 {
-            return;
+        Timing {
+            weight: state.timer.start_command(command.spec.flags, args, earlier_calls, may_sample),
+            started: state.timer.latest(),
+            place: state.outbox.mark(),
+            reply_size: reply.size(),
         }
+    }
+
+    #[inline(never)]
+    fn finish_timing(
+        &mut self,
+        command: &CommandEntry,
+        args: Args<'_>,
+        has_failed: bool,
+        Timing { weight, started, place, .. }: Timing,
+    ) {
         let spent = self.state.timer.read().saturating_sub(started);
         self.state.stats.commands[command.id].add_time(spent, weight, &self.state.config);
         let mut is_shown = true;
@@ -299,7 +321,7 @@ impl Unit<'_> {
                 id: command.id,
                 spec: &command.spec,
                 args,
-                has_failed: reply.error_at(start).is_some(),
+                has_failed,
                 client: &self.session.client,
                 started,
                 spent,

@@ -15,7 +15,7 @@ pub type NumberText = SmallVec<[u8; 32]>;
 #[inline]
 pub fn parse_int(text: &[u8]) -> Option<i64> {
     let (negative, digits) = match text {
-        [b'0'] => return Some(0),
+        [digit @ b'0'..=b'9'] => return Some((digit - b'0').into()),
         [b'-', b'1'..=b'9', ..] => (true, &text[1..]),
         [b'1'..=b'9', ..] => (false, text),
         _ => return None,

@@ -40,9 +40,10 @@ impl PackedRequests {
         self.count == 0
     }
 
-    /// The bytes in use, bookkeeping included.
-    pub fn size(&self) -> usize {
-        self.bytes.len() + size_of_val(&self.lengths[..])
+    /// The bytes that a request would take in the list, bookkeeping included.
+    #[inline]
+    pub fn size_of(args: &[&[u8]]) -> usize {
+        args.iter().fold(size_of::<usize>() * (1 + args.len()), |size, arg| size + arg.len())
     }
 
     pub fn clear(&mut self) {

@@ -203,7 +203,8 @@ impl Reply {
     #[inline]
     pub fn fixed_status<const N: usize>(&mut self, line: &[u8; N]) {
         if self.for_script {
-            self.status(&line[1..N - 2]);
+            let span = self.store(&line[1..N - 2]);
+            self.tokens.push(Token::Status(span));
         } else {
             self.output.bytes.extend_from_slice(line);
         }

@@ -55,8 +55,25 @@ pub struct RequestParser {
 
 impl RequestParser {
     /// Parses the request at the start of `input`.
-    #[inline]
+    #[inline(always)]
     pub fn parse<'a>(
+        &mut self,
+        input: &'a [u8],
+        limits: RequestLimits,
+        args: &mut Vec<&'a [u8]>,
+    ) -> Result<Parsed, ProtocolError> {
+        if self.resume.is_none() {
+            let before = args.len();
+            match parse_usual(input, limits, args) {
+                Some(rest) => return Ok(Parsed::Request(input.len() - rest.len())),
+                None => args.truncate(before),
+            }
+        }
+        self.parse_any(input, limits, args)
+    }
+
+    #[inline(never)]
+    fn parse_any<'a>(
         &mut self,
         input: &'a [u8],
         limits: RequestLimits,
@@ -72,7 +89,7 @@ impl RequestParser {
         {
             return Ok(Parsed::Incomplete);
         }
-        let Some((count, at)) = read_length(input, 1, ProtocolError::ArgumentCount)? else {
+        let Some((count, at)) = read_length(input, ProtocolError::ArgumentCount)? else {
             return Ok(Parsed::Incomplete);
         };
         let count = count.max(0) as usize;
@@ -110,6 +127,47 @@ impl RequestParser {
     }
 }
 
+/// Reads a request that is whole and well formed, and gives what follows it. It need not say what
+/// is wrong with any other, nor where to resume, and so takes half the instructions.
+#[inline(always)]
+fn parse_usual<'a>(
+    input: &'a [u8],
+    limits: RequestLimits,
+    args: &mut Vec<&'a [u8]>,
+) -> Option<&'a [u8]> {
+    let (count, mut rest) = usual_length(b'*', input).filter(|&(count, _)| count <= limits.args)?;
+    for _ in 0..count {
+        let (len, body) = usual_length(b'$', rest).filter(|&(len, _)| len <= limits.bulk_bytes)?;
+        let (line, after) = body.split_at_checked(len + 2)?;
+        args.push(line.strip_suffix(b"\r\n")?);
+        rest = after;
+    }
+    Some(rest)
+}
+
+/// Reads a header of this kind with up to four digits, and gives what follows it.
+#[inline(always)]
+fn usual_length(kind: u8, input: &[u8]) -> Option<(usize, &[u8])> {
+    // A header with one digit differs from that of 0 only in its second byte, by that digit.
+    let (header, rest) = input.split_first_chunk()?;
+    let zero = u32::from_le_bytes([kind, b'0', b'\r', b'\n']);
+    if let length @ ..=9 = u32::from_le_bytes(*header).wrapping_sub(zero).rotate_right(8) {
+        return Some((length as usize, rest));
+    }
+    let (mut length, mut rest) = match input {
+        [found, first @ b'1'..=b'9', rest @ ..] if *found == kind => ((first - b'0').into(), rest),
+        _ => return None,
+    };
+    for _ in 0..3 {
+        let digit = rest.split_off_first().filter(|byte| byte.is_ascii_digit())?;
+        length = length * 10 + usize::from(digit - b'0');
+        if let Some(rest) = rest.strip_prefix(b"\r\n") {
+            return Some((length, rest));
+        }
+    }
+    None
+}
+
 #[inline(always)]
 fn read_bulk(
     input: &[u8],
@@ -121,13 +179,13 @@ fn read_bulk(
         Some(b'$') => {}
         Some(&other) => return Err(ProtocolError::ExpectedBulk(other)),
     }
-    let Some((len, start)) = read_length(input, at + 1, ProtocolError::BulkLength)? else {
+    let Some((len, header_len)) = read_length(&input[at..], ProtocolError::BulkLength)? else {
         return Ok(None);
     };
     if len as u64 > limits.bulk_bytes as u64 {
         return Err(ProtocolError::BulkLength);
     }
-    let end = start + len as usize;
+    let (start, end) = (at + header_len, at + header_len + len as usize);
     match input.get(end..end + 2) {
         None => Ok(None),
         Some(b"\r\n") => Ok(Some((&input[start..end], end + 2))),
@@ -135,28 +193,23 @@ fn read_bulk(
     }
 }
 
-/// Reads the number and line end at `at`, and gives the offset after them.
+/// Reads the header that `input` starts with, and gives its number and its length.
 #[inline(always)]
 fn read_length(
     input: &[u8],
-    at: usize,
     invalid: ProtocolError,
 ) -> Result<Option<(i64, usize)>, ProtocolError> {
-    const LONGEST: usize = "-9223372036854775808\r\n".len();
-    let digit = |byte: u8| i64::from(byte - b'0');
-    match input[at..] {
-        [ones @ b'0'..=b'9', b'\r', b'\n', ..] => Ok(Some((digit(ones), at + 3))),
-        [tens @ b'1'..=b'9', ones @ b'0'..=b'9', b'\r', b'\n', ..] => {
-            Ok(Some((digit(tens) * 10 + digit(ones), at + 4)))
-        }
-        ref rest => match rest.iter().take(LONGEST).position(|&byte| byte == b'\n') {
-            Some(end) => match rest[..end].strip_suffix(b"\r").and_then(parse_int) {
-                Some(len) => Ok(Some((len, at + end + 1))),
-                None => Err(invalid),
-            },
-            None if rest.len() < LONGEST => Ok(None),
+    const LONGEST: usize = "$-9223372036854775808\r\n".len();
+    if let Some((length, rest)) = usual_length(input[0], input) {
+        return Ok(Some((length as i64, input.len() - rest.len())));
+    }
+    match input.iter().take(LONGEST).position(|&byte| byte == b'\n') {
+        Some(end) => match input[1..end].strip_suffix(b"\r").and_then(parse_int) {
+            Some(length) => Ok(Some((length, end + 1))),
             None => Err(invalid),
         },
+        None if input.len() < LONGEST => Ok(None),
+        None => Err(invalid),
     }
 }
 

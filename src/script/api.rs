@@ -1,6 +1,7 @@
 //! The `redis` table, which Valkey also calls `server`.
 
 use std::borrow::Cow;
+use std::mem::MaybeUninit;
 
 use smallvec::SmallVec;
 
@@ -8,7 +9,7 @@ use super::context::KEPT_BUFFER_BYTES;
 use super::convert::{push_error, push_reply, push_wrapped, trim_line_breaks};
 use super::debug::{Note, note};
 use super::inputs::{self, Lists};
-use super::lua::{RAISE, Stack};
+use super::lua::{RAISE, Slot, Stack};
 use super::numbers::{self, until_nul};
 use super::{REDIS_VERSION, Stop, VALKEY_VERSION, sha_of};
 use crate::resp::number::format_double;
@@ -18,10 +19,17 @@ use crate::resp::{Protocol, Reply, Token};
 const FEW_ARGS: usize = 8;
 
 /// A buffer for a number's digits. It is left uninitialised until it is used.
-#[derive(Clone, Default)]
+#[derive(Clone, Copy)]
 struct Digits {
     whole: itoa::Buffer,
-    other: Option<[u8; 32]>,
+    other: MaybeUninit<[u8; 32]>,
+}
+
+impl Digits {
+    #[inline(always)]
+    fn new() -> Self {
+        Self { whole: itoa::Buffer::new(), other: MaybeUninit::uninit() }
+    }
 }
 
 const NO_ARGUMENTS: &str = "ERR Please specify at least one argument for this redis lib call";
@@ -89,9 +97,9 @@ fn call(stack: &mut Stack<'_>, raises: bool, is_for_tonumber: bool) -> usize {
     if context.reports_lines.get() {
         report_line(stack);
     }
-    let run = |args: &[&[u8]]| {
+    let run = |args: &[&[u8]], bytes| {
         // One string can be passed thousands of times, and the command would store each.
-        if args.iter().map(|arg| arg.len()).sum::<usize>() > room {
+        if bytes > room {
             return context.stop_run(Stop::OutOfMemory);
         }
         context.with_host(|host| host.call(args, &mut reply));
@@ -133,9 +141,12 @@ fn report_line(stack: &Stack<'_>) {
     }
 }
 
-/// Calls `run` with the native function's arguments as byte strings.
+/// Calls `run` with the native function's arguments as byte strings, and the sum of their lengths.
 #[inline(always)]
-fn with_command<T>(stack: &Stack<'_>, run: impl FnOnce(&[&[u8]]) -> T) -> Result<T, &'static str> {
+fn with_command<T>(
+    stack: &Stack<'_>,
+    run: impl FnOnce(&[&[u8]], usize) -> T,
+) -> Result<T, &'static str> {
     stack.context.host.with_inputs(|inputs| with_resolved_command(stack, inputs, run))
 }
 
@@ -143,23 +154,22 @@ fn with_command<T>(stack: &Stack<'_>, run: impl FnOnce(&[&[u8]]) -> T) -> Result
 fn with_resolved_command<T>(
     stack: &Stack<'_>,
     inputs: Lists<'_>,
-    run: impl FnOnce(&[&[u8]]) -> T,
+    run: impl FnOnce(&[&[u8]], usize) -> T,
 ) -> Result<T, &'static str> {
     let count = stack.args();
     let (mut few_digits, mut many_digits);
     let (mut few_args, mut many_args);
     let (args, digits): (&mut [&[u8]], &mut [Digits]) = if count <= FEW_ARGS {
-        (few_args, few_digits) = ([&[][..]; FEW_ARGS], [(); FEW_ARGS].map(|()| Digits::default()));
+        (few_args, few_digits) = ([&[][..]; FEW_ARGS], [Digits::new(); FEW_ARGS]);
         (&mut few_args[..count], &mut few_digits)
     } else {
-        let numbers = (0..count).filter(|&at| stack.get(at).as_number().is_some()).count();
+        let numbers = stack.arguments().filter_map(Slot::as_number).count();
         many_args = SmallVec::<[&[u8]; 32]>::from_elem(&[], count);
-        many_digits = SmallVec::<[Digits; 16]>::from_elem(Digits::default(), numbers);
+        many_digits = SmallVec::<[Digits; 16]>::from_elem(Digits::new(), numbers);
         (&mut many_args, &mut many_digits)
     };
-    let mut digits = digits.iter_mut();
-    for (at, arg) in args.iter_mut().enumerate() {
-        let value = stack.get(at);
+    let (mut digits, mut bytes) = (digits.iter_mut(), 0);
+    for (arg, value) in args.iter_mut().zip(stack.arguments()) {
         *arg = match value.as_text().or_else(|| inputs::referred_to(value, inputs)) {
             Some(text) => text,
             None => format_number(
@@ -167,8 +177,9 @@ fn with_resolved_command<T>(
                 digits.next().ok_or(BAD_ARGUMENT)?,
             ),
         };
+        bytes += arg.len();
     }
-    if args.is_empty() { Err(NO_ARGUMENTS) } else { Ok(run(args)) }
+    if args.is_empty() { Err(NO_ARGUMENTS) } else { Ok(run(args, bytes)) }
 }
 
 #[inline(always)]
@@ -178,7 +189,7 @@ fn format_number(number: f64, digits: &mut Digits) -> &[u8] {
     if whole as f64 == number && whole.unsigned_abs() <= 1 << 62 {
         return digits.whole.format(whole).as_bytes();
     }
-    format_other(number, digits.other.insert([0; 32]))
+    format_other(number, digits.other.write([0; 32]))
 }
 
 #[inline(never)]
@@ -297,7 +308,7 @@ fn set_repl(stack: &mut Stack<'_>) -> usize {
 
 fn acl_check_cmd(stack: &mut Stack<'_>) -> usize {
     let checked =
-        with_command(stack, |args| stack.context.with_host(|host| host.check_command(args)));
+        with_command(stack, |args, _| stack.context.with_host(|host| host.check_command(args)));
     if let Err(problem) | Ok(Some(Err(problem))) = checked {
         raise(stack, problem.trim_start_matches("ERR "));
     }

@@ -46,15 +46,15 @@ impl ReusedTables {
             _ => _ = ListBuilder::new(stack, items.len()),
         }
         for (at, item) in items.iter().enumerate() {
-            let uses = uses.of_item(at);
+            let (uses, index) = (uses.of_item(at), at as i32 + 1);
             if Uses::COMMAND.contains(uses) {
-                stack.push(Slot::input_reference(2 * at + list));
+                stack.set_item_to(table, index, Slot::input_reference(2 * at + list));
             } else if let Some(number) = as_number(item, uses) {
-                stack.push_number(number);
+                stack.set_item_to(table, index, Slot::number(number));
             } else {
                 stack.push_text(item);
+                stack.set_item(table, index);
             }
-            stack.set_item(table, at as i32 + 1);
         }
     }
 }

@@ -6,7 +6,7 @@ use std::io::Write;
 use smallvec::SmallVec;
 
 use super::lua::Slot;
-use crate::resp::number::unsigned_double_prefix;
+use crate::resp::number::{parse_int, unsigned_double_prefix};
 
 /// The significant digits of `tostring`.
 pub const DIGITS: usize = 14;
@@ -76,6 +76,9 @@ fn count(text: &[u8], accept: impl Fn(u8) -> bool) -> usize {
 /// `tonumber(text)`.
 #[inline]
 pub fn parse(text: &[u8]) -> Option<f64> {
+    if let Some(whole) = parse_int(text) {
+        return Some(whole as f64);
+    }
     match parse_prefix(text) {
         Some((value, used)) if used == text.len() => Some(value),
         _ => parse_padded(text),

@@ -150,7 +150,9 @@ end
 -- Helpers that the source pass inserts calls to ---------------------------------------------------
 
 local HELPERS = '\128'
-local helpers = merge({ select = select }, native.redis_for_tonumber)
+-- LuaJIT's own tonumber is the quicker one for a number, and ours for a string.
+local for_numbers = { ['tonumber' .. HELPERS] = tonumber }
+local helpers = merge({ select = select }, native.redis_for_tonumber, for_numbers)
 
 local function is_number(value)
   return type(value) == 'number' and value == value
@@ -286,7 +288,7 @@ local function environment_showing(globals)
 end
 
 local function plain_globals(redis, inputs)
-  return merge({ redis = redis, server = redis, [HELPERS] = helpers }, shared, inputs)
+  return merge({ redis = redis, server = redis, [HELPERS] = helpers }, shared, for_numbers, inputs)
 end
 
 local function guarded_globals(redis, inputs)

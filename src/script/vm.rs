@@ -380,13 +380,11 @@ fn set_inputs(
     lists: Lists<'_>,
     uses: &InputUses,
 ) {
-    let (names, at) = (stack.context.names(), stack.len());
-    stack.push_held(globals);
+    let names = stack.context.names();
     tables.push_list(stack, lists, 0, &uses[0]);
-    stack.set_field(at, &names.keys);
+    stack.set_field(globals, &names.keys);
     tables.push_list(stack, lists, 1, &uses[1]);
-    stack.set_field(at, &names.argv);
-    stack.pop(1);
+    stack.set_field(globals, &names.argv);
 }
 
 #[cold]

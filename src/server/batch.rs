@@ -1,13 +1,11 @@
 //! The whole requests at the start of a connection's input, which run under one taking of the lock.
 
-use smallvec::SmallVec;
-
 use crate::commands::Args;
 use crate::config::Config;
+use crate::executor::MAX_BATCH_REQUESTS;
 use crate::memory::ClientBufferBytes;
 use crate::resp::{Parsed, RequestLimits, RequestParser};
 
-const MAX_REQUESTS: usize = 256;
 const MAX_ARGS_IN_A_REQUEST: usize = 16 << 20;
 /// Room for more arguments than this is worth leaving out of `maxmemory`.
 const USUAL_ARGS: usize = 1024;
@@ -22,7 +20,7 @@ impl BatchLimits {
     #[inline]
     pub fn new(config: &Config, is_authenticated: bool) -> Self {
         let (requests, args, bulk_bytes) = match is_authenticated {
-            true => (MAX_REQUESTS, MAX_ARGS_IN_A_REQUEST, config.proto_max_bulk_len),
+            true => (MAX_BATCH_REQUESTS, MAX_ARGS_IN_A_REQUEST, config.proto_max_bulk_len),
             false => (1, 10, 16 * 1024),
         };
         let request = RequestLimits { args, bulk_bytes };
@@ -43,7 +41,7 @@ pub enum Rest {
 pub struct Batch<'a> {
     args: Vec<&'a [u8]>,
     /// For each request: where its arguments end, and where its bytes end.
-    ends: SmallVec<[(usize, usize); MAX_REQUESTS]>,
+    ends: Vec<(usize, usize)>,
     pub rest: Rest,
     _counted: Option<ClientBufferBytes>,
 }
@@ -51,15 +49,14 @@ pub struct Batch<'a> {
 impl<'a> Batch<'a> {
     /// Arguments point into `input`. Those of an inline command with quotes cannot, so they go to
     /// `unquoted`, and that command ends the batch.
-    #[inline]
     pub fn parse(
         input: &'a [u8],
         parser: &mut RequestParser,
         limits: &BatchLimits,
         unquoted: &'a mut Vec<Vec<u8>>,
     ) -> Self {
-        let (mut args, mut ends) =
-            (Vec::with_capacity((input.len() / 8).min(USUAL_ARGS)), SmallVec::new());
+        let mut args = Vec::with_capacity((input.len() / 8).min(USUAL_ARGS));
+        let mut ends = Vec::with_capacity((input.len() / 16).min(MAX_BATCH_REQUESTS));
         let mut used = 0;
         let rest = loop {
             match parser.parse(&input[used..], limits.request, &mut args) {

@@ -11,7 +11,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use rustix::buffer::spare_capacity;
 use rustix::event::{PollFd, PollFlags, Timespec};
-use rustix::net::{RecvFlags, recv};
+use rustix::net::{RecvFlags, SendFlags, recv, send};
 use socket2::{SockAddr, SockRef, Socket};
 use tokio::io::Interest;
 use tokio::net::{TcpSocket, TcpStream, lookup_host};
@@ -225,7 +225,7 @@ impl Transport {
     fn send(&self, parts: &[IoSlice<'_>]) -> io::Result<usize> {
         match (&self.tls, parts) {
             (Some(session), _) => session.lock().send(&self.socket(), parts),
-            (None, [only]) => self.socket().send(only),
+            (None, [only]) => Ok(send(&self.stream, only, SendFlags::empty())?),
             (None, _) => self.socket().send_vectored(parts),
         }
     }

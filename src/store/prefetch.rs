@@ -4,7 +4,7 @@
 //! large ones. Loops this short let the processor run many lookups ahead. A match of the hash's tag
 //! counts as found, since a wrong guess does no harm.
 
-use smallvec::SmallVec;
+use arrayvec::ArrayVec;
 
 use super::hashing::{Prehash, finish_all};
 use super::{Entry, Tx, ValueRef};
@@ -17,7 +17,7 @@ const STAYS_CACHED_BYTES: usize = 2 << 20;
 /// More keys or items than this would push the first ones out again.
 const MAX_NAMES: usize = 256;
 
-type List<T> = SmallVec<[T; MAX_NAMES]>;
+type List<T> = ArrayVec<T, MAX_NAMES>;
 
 /// The names to look up.
 #[derive(Default)]
@@ -29,7 +29,7 @@ pub struct Prefetch<'a> {
 
 impl<'a> Prefetch<'a> {
     /// Adds a key, with any of its fields or members.
-    #[inline]
+    #[inline(always)]
     pub fn add(&mut self, key: &[u8], items: &'a [&'a [u8]]) {
         if self.keys.len() < MAX_NAMES {
             if !items.is_empty() {

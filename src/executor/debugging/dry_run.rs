@@ -27,7 +27,7 @@ pub fn with_host<T>(
     }
     let (savepoint, db, now) = (state.savepoint(), state.data.tx.selected(), state.data.tx.now());
 
-    let calls = Unit { state, session, origin, table, vm: None, finished_script: None };
+    let calls = Unit::new(state, session, origin, table, None);
     let (result, is_kept) = run(vm, &mut ScriptHost::new(calls, program, Args(&[])), &limits);
     if !is_kept {
         unit.state.roll_back_to(savepoint);

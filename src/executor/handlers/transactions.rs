@@ -82,7 +82,8 @@ fn exec(unit: &mut Unit<'_>, _: Args<'_>, reply: &mut Reply) -> CommandResult {
     if queue.any_has().contains(SETS_CONNECTION) {
         session.save_settings(reply.protocol());
     }
-    let result = run_queue(&mut unit.for_transaction(), &queue, reply);
+    let latest = unit.queued;
+    let result = run_queue(&mut unit.for_transaction(), &queue, latest, reply);
     if result.is_err() {
         unit.restore_connection(reply);
     }
@@ -92,19 +93,21 @@ fn exec(unit: &mut Unit<'_>, _: Args<'_>, reply: &mut Reply) -> CommandResult {
 }
 
 /// An error takes back all that the handler of EXEC did, which is the whole transaction.
-fn run_queue(unit: &mut Unit<'_>, queue: &Transaction, reply: &mut Reply) -> CommandResult {
+fn run_queue(
+    unit: &mut Unit<'_>,
+    queue: &Transaction,
+    latest: &[Args<'_>],
+    reply: &mut Reply,
+) -> CommandResult {
     // An operator's transaction, such as Sentinel's, has nothing to undo and must run to its end.
     let is_operators =
         queue.any_has().contains(ADMIN) && !queue.any_has().intersects(WRITE | MAY_REPLICATE);
     let rolls_back = queue.wants_rollback() || unit.state.config.rollback_on_error && !is_operators;
     let first_failure = unit.state.script_errors.next_id();
-    let mut args = SmallVec::<[&[u8]; 16]>::new();
     reply.array(queue.queued().unwrap_or_default());
-    for (at, (id, request)) in queue.commands().enumerate() {
+    queue.try_for_each(latest, |at, id, args| {
         let (command, start) = (unit.table.by_id(id), reply.mark());
-        args.clear();
-        args.extend(request);
-        unit.execute(Some(command), Args(&args), reply);
+        unit.execute(Some(command), args, reply);
         if reply.overflowed() {
             return Err(CommandError::REPLY_TOO_LARGE);
         }
@@ -118,7 +121,8 @@ fn run_queue(unit: &mut Unit<'_>, queue: &Transaction, reply: &mut Reply) -> Com
             );
             return Err(CommandError::join(&[lead.as_bytes(), cause]));
         }
-    }
+        Ok(())
+    })?;
     unit.state.stats.transactions.commits += 1;
     Ok(())
 }

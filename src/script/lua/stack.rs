@@ -143,6 +143,13 @@ impl<'a> Stack<'a> {
     }
 
     #[inline(always)]
+    pub fn arguments(&self) -> impl Iterator<Item = Slot<'_>> {
+        // SAFETY: the arguments are in use. Each value is read while `self` is borrowed, and from
+        // the present base, since a push may move the stack.
+        (0..self.args).map(|at| unsafe { Slot::from_bits(*(*self.raw()).base.add(at)) })
+    }
+
+    #[inline(always)]
     pub fn top(&self) -> Slot<'_> {
         self.get(self.len().wrapping_sub(1))
     }

@@ -32,6 +32,15 @@ fn grown_size(len: usize) -> usize {
     if len == 0 { 0 } else { len.min(MAX_RESERVED).next_power_of_two() }
 }
 
+/// Stores a value at an address in `table`, unless there is none or the collector would have to hear of it.
+#[inline(always)]
+fn store(table: Table<'_>, address: Option<*mut u64>, value: Slot<'_>) -> bool {
+    let address = address.filter(|_| !value.is_collectable() || table.needs_no_barrier());
+    // SAFETY: the address is in a live table, and callers hold the stack exclusively, so nothing
+    // else reads that. The collector has yet to finish scanning the table, or ignores the value.
+    address.inspect(|&address| unsafe { *address = value.bits() }).is_some()
+}
+
 /// Builds a list on top of the stack.
 pub struct ListBuilder {
     table: usize,
@@ -132,10 +141,22 @@ impl Stack<'_> {
     /// Pops a value into `table[index]`.
     #[inline(always)]
     pub fn set_item(&mut self, table: usize, index: i32) {
-        let unscanned = self.get(table).as_table().filter(|table| table.needs_no_barrier());
-        if !self.pop_into(unscanned.and_then(|table| table.item_address(index.into()))) {
-            // SAFETY: both the table and the value are on the stack.
-            unsafe { ffi::lua_rawseti_(self.thread, self.table_index(table), index) }
+        self.expect_pushed(1);
+        let target = self.table_at(table);
+        if store(target, target.item_address(index.into()), self.top()) {
+            return self.pop(1);
+        }
+        // SAFETY: both the table and the value are on the stack.
+        unsafe { ffi::lua_rawseti_(self.thread, self.table_index(table), index) }
+    }
+
+    /// [`Self::set_item`] for a value that needs no place on the stack to stay alive.
+    #[inline(always)]
+    pub fn set_item_to(&mut self, table: usize, index: i32, value: Slot<'static>) {
+        let target = self.table_at(table);
+        if !store(target, target.item_address(index.into()), value) {
+            self.push(value);
+            self.set_item(table, index);
         }
     }
 
@@ -164,14 +185,17 @@ impl Stack<'_> {
 
     /// Pops a value into a field that is not a metamethod.
     #[inline(always)]
-    pub fn set_field(&mut self, table: usize, name: &Handle) {
-        let unscanned = self.get(table).as_table().filter(|table| table.needs_no_barrier());
-        if !self.pop_into(unscanned.and_then(|table| table.field_address(self.held(name)))) {
+    pub fn set_field(&mut self, table: &Handle, name: &Handle) {
+        self.expect_pushed(1);
+        let target = self.held(table).as_table().expect("the caller has checked for a table");
+        if !store(target, target.field_address(self.held(name)), self.top()) {
+            self.push_held(table);
             self.push_held(name);
-            self.push_copy(self.len() - 2);
-            self.set_pair(table);
+            self.push_copy(self.len() - 3);
+            self.set_pair(self.len() - 3);
             self.pop(1);
         }
+        self.pop(1);
     }
 
     /// Pops a value, and the key below it, into a table.
@@ -195,16 +219,6 @@ impl Stack<'_> {
         self.expect_pushed(1);
         // SAFETY: both values are on the stack.
         unsafe { ffi::lua_gettable_(self.thread, self.index(table)) }
-    }
-
-    #[inline(always)]
-    fn pop_into(&mut self, address: Option<*mut u64>) -> bool {
-        self.expect_pushed(1);
-        let Some(address) = address else { return false };
-        // SAFETY: the address is in a live table that the collector has yet to finish scanning.
-        unsafe { *address = self.top().bits() };
-        self.pop(1);
-        true
     }
 
     /// Moves the top value down to a position, and drops all above it.

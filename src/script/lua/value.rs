@@ -110,12 +110,18 @@ impl<'a> Slot<'a> {
 
     #[inline(always)]
     pub fn as_input_reference(self) -> Option<usize> {
-        (self.0 as u32 as usize).checked_sub(1).filter(|_| self.tag() == LIGHT_USERDATA)
+        u32::try_from(self.0.wrapping_sub(Self::input_reference(0).0)).ok().map(|it| it as usize)
     }
 
     #[inline(always)]
     fn tag(self) -> u32 {
         !((self.0 as i64 >> TAG_SHIFT) as u32)
+    }
+
+    /// Whether the collector must know what holds it.
+    #[inline(always)]
+    pub(super) fn is_collectable(self) -> bool {
+        (STRING..INTEGER).contains(&self.tag())
     }
 
     #[inline(always)]

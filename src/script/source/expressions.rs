@@ -207,14 +207,16 @@ impl<'a> Parser<'a> {
         self.note_use(target);
         self.note_input_use(target, Uses::OTHER);
         self.trace_ends += usize::from(callee.ends_traces);
-        let line = self.token.line;
+        let (line, name_end) = (self.token.line, self.previous.start + self.previous.text.len());
         if self.is("(") {
             if line != self.previous.line {
                 return Err(self.token.error("ambiguous syntax (function call x new statement)"));
             }
             self.advance()?;
-            if !self.is(")") {
-                self.arguments(callee.uses.unwrap_or(Uses::OTHER))?;
+            let gets_number =
+                !self.is(")") && self.arguments(callee.uses.unwrap_or(Uses::OTHER))?;
+            if gets_number && matches!(target, Shape::Global(_)) {
+                self.number_calls.push(Edit::insert(name_end, b"\x80"));
             }
             self.close(")", "(", line)?;
         } else if self.is("{") {
@@ -227,8 +229,9 @@ impl<'a> Parser<'a> {
         Ok(Shape::Call(callee))
     }
 
-    /// Parses the arguments of a function that puts them to these uses.
-    fn arguments(&mut self, mut uses: Uses) -> Parsed {
+    /// Parses the arguments of a function that puts them to these uses. True means that it is
+    /// `tonumber`, and that its argument will usually have been made a number already.
+    fn arguments(&mut self, mut uses: Uses) -> Parsed<bool> {
         loop {
             let first = self.token;
             let shape = self.passed_expression()?;
@@ -243,9 +246,10 @@ impl<'a> Parser<'a> {
             {
                 let remove = first.text.len();
                 self.number_calls.push(Edit { at: first.start, remove, insert: b" \x80" });
+                return Ok(true);
             }
             if !has_more {
-                return Ok(());
+                return Ok(uses == Uses::TONUMBER && matches!(shape, Shape::Item(_)));
             }
         }
     }

@@ -3,8 +3,8 @@
 //! It accepts Lua 5.1 and nothing more, rewrites the few things that LuaJIT would run differently
 //! (never changing a line number), and finds out how the script can be run fastest.
 //!
-//! Rewritten code may use the global `\x80`, which holds the prelude's helpers. Scripts cannot
-//! name it, since Lua 5.1 allows only ASCII in names.
+//! Rewritten code may use the global `\x80`, which holds the prelude's helpers, and
+//! `tonumber\x80`. Scripts cannot name those, since Lua 5.1 allows only ASCII in names.
 
 mod builtins;
 mod expressions;

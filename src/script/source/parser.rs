@@ -68,7 +68,8 @@ pub struct Parser<'a> {
     pub swaps: Vec<Edit>,
     chosen_swaps: Vec<Edit>,
     pub inputs: InputFindings,
-    /// Edits that have `redis.call` give a number, where its reply goes to `tonumber`.
+    /// Edits that have `redis.call` give a number, where its reply goes to `tonumber`, and that
+    /// pick the `tonumber` which is quickest for numbers.
     pub number_calls: Vec<Edit>,
     /// A local that held `redis.call` or `tonumber` may come to hold something else.
     has_changing_alias: bool,

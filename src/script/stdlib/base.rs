@@ -39,9 +39,11 @@ pub fn install(stack: &mut Stack<'_>) {
 }
 
 fn refuse_missing_global(stack: &mut Stack<'_>) -> usize {
-    let Some(name) = stack.arg_text(1).map(String::from_utf8_lossy) else {
+    let Some(name) = stack.arg_text(1) else {
         stack.fail("Second argument to luaProtectedTableError must be a string or number");
     };
+    // A library has no `tonumber` while it loads, whichever one the source pass has picked.
+    let name = String::from_utf8_lossy(if name == b"tonumber\x80" { b"tonumber" } else { name });
     stack.fail(format_args!("Script attempted to access nonexistent global variable '{name}'"))
 }
 

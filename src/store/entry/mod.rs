@@ -118,7 +118,7 @@ impl Entry {
 
     /// # Safety
     /// The entry must have the form and the room for `contents`, and hold nothing to be dropped.
-    #[inline]
+    #[inline(always)]
     unsafe fn write_value(&mut self, contents: Contents<'_>) {
         let (form, mut at) = (self.header().form, self.at::<u8>(self.value_at()));
         // SAFETY: the caller vouches for the room, and `value_offset` has aligned a `Value`.
@@ -306,7 +306,7 @@ impl Entry {
     }
 
     /// Replaces the string and the expiry time with ones that [fit](Self::fits).
-    #[inline]
+    #[inline(always)]
     pub(super) fn overwrite(&mut self, contents: Contents<'_>, expiry: Option<Millis>) {
         assert!(self.fits(&contents, expiry));
         // SAFETY: the entry has the shape for them, and holds no value that would need dropping.

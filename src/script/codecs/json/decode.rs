@@ -270,9 +270,7 @@ impl Decoder<'_, '_> {
 /// The length of the text before the next quote or backslash.
 #[inline(always)]
 fn plain_len(text: &[u8]) -> usize {
-    const SHORT: usize = 16;
-    let short = text.iter().take(SHORT).position(|&byte| byte == b'"' || byte == b'\\');
-    short.or_else(|| memchr::memchr2(b'"', b'\\', text)).unwrap_or(text.len())
+    memchr::memchr2(b'"', b'\\', text).unwrap_or(text.len())
 }
 
 /// Reads `\uXXXX`, or two of them for a surrogate pair.
