@@ -56,12 +56,20 @@ impl Histogram {
     /// The end of the bucket that holds this percentile, which is from 0 to 100.
     pub fn percentile(&self, percent: f64) -> Nanos {
         let rank = ((self.count() as f64 * percent / 100.0).round() as u64).max(1);
-        let mut seen = 0;
-        let is_reached = |count: &u64| {
-            seen += count;
+        let (mut first, mut seen) = (0, 0);
+        // Summing a row is much quicker than looking at each of its buckets.
+        for row in self.buckets.as_chunks::<{ 1 << SPLIT_BITS }>().0 {
+            let after = seen + row.iter().sum::<u64>();
+            if after >= rank {
+                break;
+            }
+            (first, seen) = (first + row.len(), after);
+        }
+        let is_reached = |&bucket: &usize| {
+            seen += self.buckets[bucket];
             seen >= rank
         };
-        self.buckets.iter().position(is_reached).map_or(0, end_of)
+        (first..self.buckets.len()).find(is_reached).map_or(0, end_of)
     }
 }
 
@@ -110,6 +118,15 @@ mod tests {
             let bucket = bucket_of(duration);
             assert!(end_of(bucket) - duration <= duration / 32, "{duration}");
             assert!(bucket == 0 || end_of(bucket - 1) < duration, "{duration}");
+        }
+    }
+
+    #[test]
+    fn each_bucket_is_found_by_its_rank() {
+        let mut histogram = Histogram::default();
+        (0..100).for_each(|bucket| histogram.record(end_of(bucket), 1));
+        for bucket in 0..100 {
+            assert_eq!(histogram.percentile(bucket as f64 + 1.0), end_of(bucket));
         }
     }
 

@@ -43,6 +43,9 @@ const SORT_RO_KEYS: CustomKeys =
 const MAX_FETCHED_VALUES: usize = 1 << 26;
 const MAX_FETCHED_BYTES: usize = 2 << 30;
 
+/// With LIMIT, at least this many elements gather before those that come too late are dropped.
+const SPARE_ROOM: usize = 256;
+
 /// The position of each keyword that has an argument after it.
 fn keyword_positions(args: Args<'_>) -> impl Iterator<Item = usize> {
     let mut next = 2;
@@ -185,65 +188,67 @@ impl<'a> Query<'a> {
             None if is_reversed => len - window.end..len - window.start,
             None => window.clone(),
         };
-        let mut elements: Vec<_> = match source {
-            ValueRef::List(list) => list.range(read).collect(),
+        let elements: &mut dyn Iterator<Item = Text<'t>> = match source {
+            ValueRef::List(list) => &mut list.range(read),
             ValueRef::SortedSet(set) => {
-                set.range(read, Direction::Ascending).map(|item| Text::Bytes(item.0)).collect()
+                &mut set.range(read, Direction::Ascending).map(|item| Text::Bytes(item.0))
             }
-            ValueRef::Set(set) if self.by.is_some() => set.iter().collect(),
+            ValueRef::Set(set) if self.by.is_some() => &mut set.iter(),
             // As in Redis, a set is sorted anyway when the result is stored or goes to a script.
             ValueRef::Set(set) if for_script || self.destination.is_some() => {
-                let weighed = set.iter().map(|member| (member.bytes(), member));
-                return Ok(self.arrange(weighed.collect(), |a, b| a.0[..].cmp(&b.0)));
+                let weighed = set.iter().map(|member| Ok((member.bytes(), member)));
+                return self.arrange(len, weighed, |a, b| a.0[..].cmp(&b.0));
             }
             ValueRef::Set(set) => {
                 return Ok(set.iter().skip(window.start).take(window.len()).collect());
             }
             _ => return Err(CommandError::WRONG_TYPE),
         };
-        if is_reversed {
-            elements.reverse();
-        }
-        match self.by {
-            Some(by) => self.sorted(tx, by, elements),
-            None => Ok(elements),
+        let Some(by) = self.by else {
+            let mut elements = Vec::from_iter(elements);
+            if is_reversed {
+                elements.reverse();
+            }
+            return Ok(elements);
+        };
+        let mut key = Vec::new();
+        let weighed = elements.map(|element| (by.fetch(tx, element, &mut key), element));
+        match self.is_alphabetic {
+            true => self.sorted_by_bytes(len, weighed, is_replay(tx)),
+            false => self.sorted_by_number(len, weighed),
         }
     }
 
-    fn sorted<'t>(
+    fn sorted_by_number<'t>(
         &self,
-        tx: &'t Tx,
-        by: Pattern<'_>,
-        elements: Vec<Text<'t>>,
+        len: usize,
+        weighed: impl Iterator<Item = Weighed<'t>>,
     ) -> CommandResult<Vec<Text<'t>>> {
         const NOT_A_NUMBER: CommandError =
             CommandError::Fixed("ERR One or more scores can't be converted into double");
-        let mut key = Vec::new();
-        let weighed = elements.into_iter().map(|it| (by.fetch(tx, it, &mut key), it));
-        if self.is_alphabetic {
-            return self.sorted_by_bytes(weighed.collect(), is_replay(tx));
-        }
         let scored = weighed.map(|(weight, element)| match weight.unwrap_or(Text::Int(0)) {
-            Text::Int(number) => Some((number as f64, element)),
+            Text::Int(number) => Ok((number as f64, element)),
             // Adding zero makes -0 equal to 0.
-            Text::Bytes(text) => Some((parse_double(text)? + 0.0, element)),
+            Text::Bytes(text) => Ok((parse_double(text).ok_or(NOT_A_NUMBER)? + 0.0, element)),
         });
-        Ok(self.arrange(scored.collect::<Option<_>>().ok_or(NOT_A_NUMBER)?, |a, b| {
+        self.arrange(len, scored, |a, b| {
             a.0.total_cmp(&b.0).then_with(|| a.1.bytes()[..].cmp(&b.1.bytes()))
-        }))
+        })
     }
 
     /// Elements of equal weight keep their order, in either direction.
     fn sorted_by_bytes<'t>(
         &self,
-        weighed: Vec<(Option<Text<'t>>, Text<'t>)>,
+        len: usize,
+        weighed: impl Iterator<Item = Weighed<'t>>,
         is_replay: bool,
     ) -> CommandResult<Vec<Text<'t>>> {
-        // Redis leaves ties to its sorting routine, and to the order in which it stores a set.
-        if is_replay && has_ties(&weighed) {
-            return Err(could_differ("it sorts by ALPHA weights of which some are equal"));
-        }
-        let places = weighed.into_iter().zip(0..).map(|((weight, element), at): (_, i64)| {
+        let mut seen = Ties::default();
+        let places = weighed.zip(0..).map(|((weight, element), at): (_, i64)| {
+            // Redis leaves ties to its sorting routine, and to the order in which it stores a set.
+            if is_replay && seen.is_tie((weight, element)) {
+                return Err(could_differ("it sorts by ALPHA weights of which some are equal"));
+            }
             // Unless it stores the result, Redis compares the weights as C strings.
             let weight = weight.map(|weight| match weight {
                 Text::Bytes(all) if self.destination.is_none() => {
@@ -251,42 +256,63 @@ impl<'a> Query<'a> {
                 }
                 weight => weight.bytes(),
             });
-            ((weight, if self.is_descending { -at } else { at }), element)
+            Ok(((weight, if self.is_descending { -at } else { at }), element))
         });
-        Ok(self.arrange(places.collect(), |((a, a_at), _), ((b, b_at), _)| {
+        self.arrange(len, places, |((a, a_at), _), ((b, b_at), _)| {
             a.as_deref().cmp(&b.as_deref()).then(a_at.cmp(b_at))
-        }))
+        })
     }
 
-    /// Sorts no more than the window needs.
+    /// Holds and sorts little more of the `len` elements than the window needs.
     fn arrange<'t, W>(
         &self,
-        mut weighed: Vec<(W, Text<'t>)>,
+        len: usize,
+        weighed: impl Iterator<Item = CommandResult<(W, Text<'t>)>>,
         ascending: impl Fn(&(W, Text<'t>), &(W, Text<'t>)) -> Ordering,
-    ) -> Vec<Text<'t>> {
-        let window = self.window(weighed.len());
+    ) -> CommandResult<Vec<Text<'t>>> {
+        let window = self.window(len);
         let compare = |a: &_, b: &_| match self.is_descending {
             true => ascending(b, a),
             false => ascending(a, b),
         };
-        if window.end < weighed.len() {
-            weighed.select_nth_unstable_by(window.end, compare);
+        let room = (2 * window.end + SPARE_ROOM).min(len);
+        // Once the list has been cut, nothing after its element at `window.end` can be picked.
+        let (mut first, mut is_cut) = (Vec::with_capacity(room), false);
+        for element in weighed {
+            let element = element?;
+            if first.len() == room {
+                first.select_nth_unstable_by(window.end, compare);
+                first.truncate(window.end + 1);
+                is_cut = true;
+            }
+            if !is_cut || compare(&element, &first[window.end]).is_lt() {
+                first.push(element);
+            }
+        }
+        if window.end < first.len() {
+            first.select_nth_unstable_by(window.end, compare);
         }
         if window.start > 0 && !window.is_empty() {
-            weighed[..window.end].select_nth_unstable_by(window.start, compare);
+            first[..window.end].select_nth_unstable_by(window.start, compare);
         }
-        weighed[window.clone()].sort_unstable_by(compare);
-        weighed[window].iter().map(|(_, element)| *element).collect()
+        first[window.clone()].sort_unstable_by(compare);
+        Ok(first[window].iter().map(|(_, element)| *element).collect())
     }
 }
 
-/// Whether two different elements have the same weight.
-fn has_ties(weighed: &[(Option<Text<'_>>, Text<'_>)]) -> bool {
-    let mut seen = HashMap::new();
-    weighed.iter().any(|&(weight, element)| {
-        let other = seen.insert(weight.map(|weight| weight.bytes().to_vec()), element);
+/// An element after its weight, which is `None` if BY finds nothing.
+type Weighed<'t> = (Option<Text<'t>>, Text<'t>);
+
+/// The latest element of each weight.
+#[derive(Default)]
+struct Ties<'t>(HashMap<Option<Vec<u8>>, Text<'t>>);
+
+impl<'t> Ties<'t> {
+    /// Whether a different element had the same weight.
+    fn is_tie(&mut self, (weight, element): Weighed<'t>) -> bool {
+        let other = self.0.insert(weight.map(|weight| weight.bytes().to_vec()), element);
         other.is_some_and(|other| other.bytes()[..] != element.bytes()[..])
-    })
+    }
 }
 
 fn sort(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, may_store: bool) -> CommandResult {

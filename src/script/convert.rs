@@ -7,6 +7,11 @@ use crate::resp::{Protocol, Reply, Token};
 /// The deepest nesting of a returned table. Redis runs out of stack a little before this.
 const MAX_DEPTH: usize = 2_700;
 
+/// The strings of a list this short stay in the processor's cache.
+const STAYS_CACHED: usize = 2048;
+/// Those of a longer one are loaded so many items before their use.
+const AHEAD: usize = 32;
+
 const TOO_DEEP: &str = "ERR reached lua stack limit: the returned table is nested too deeply";
 const HOLDS_ITSELF: &str = "ERR reached lua stack limit: the returned table holds itself";
 const TOO_LARGE: &str = "ERR the reply is too large";
@@ -38,7 +43,10 @@ fn push_compound(
     match token {
         Token::Array(len) => {
             let mut list = ListBuilder::new(stack, len);
-            for _ in 0..len {
+            for at in 0..len {
+                if len > STAYS_CACHED && at % AHEAD == 0 {
+                    prefetch_texts(stack, reply, tokens.as_slice());
+                }
                 push_next(stack, reply, tokens);
                 list.add(stack);
             }
@@ -77,6 +85,15 @@ fn push_compound(
         }),
         Token::Bool(value) => stack.push_bool(value),
         Token::Null | Token::Bulk(_) | Token::Int(_) => stack.push(Slot::NIL),
+    }
+}
+
+/// Overlaps the cache misses of making the next strings.
+fn prefetch_texts(stack: &Stack<'_>, reply: &Reply, tokens: &[Token]) {
+    for token in tokens.iter().take(AHEAD) {
+        if let &Token::Bulk(span) = token {
+            stack.prefetch_text(reply.text(span));
+        }
     }
 }
 
@@ -178,6 +195,9 @@ impl<'a> Writer<'a> {
         let len = (1..).take_while(|&index| !table.item(index).is_nil()).count();
         self.reply.array(len);
         for index in 1..=len {
+            if len > STAYS_CACHED {
+                table.item((index + AHEAD) as i64).prefetch_text();
+            }
             self.value(table.item(index as i64), path)?;
             self.check()?;
         }

@@ -1,6 +1,6 @@
 //! The two forms that hashes and sets share, and how changes to them are undone.
 
-use std::ops::{Deref, DerefMut};
+use std::ops::{Deref, DerefMut, Range};
 
 use super::dense::{self, Dense};
 use super::hash::Expiries;
@@ -136,6 +136,13 @@ impl Large {
             self.expiries.get_or_insert_default().set(at, expiry);
             self.expiries.take_if(|expiries| expiries.is_spent());
         }
+    }
+
+    /// See [`Expiries::take`].
+    pub fn take_expiries(&mut self, ranks: Range<usize>) -> Vec<(usize, Millis)> {
+        let taken = self.expiries.as_mut().map_or(Vec::new(), |expiries| expiries.take(ranks));
+        self.expiries.take_if(|expiries| expiries.is_spent());
+        taken
     }
 
     /// Takes out an item that does not expire, and moves the last one into its place.

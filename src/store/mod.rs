@@ -1,6 +1,6 @@
 //! The keyspace, and [`Tx`], through which every change to it goes.
 
-mod cache_lines;
+pub mod cache_lines;
 mod changes;
 pub mod chunked;
 mod compaction;

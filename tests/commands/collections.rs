@@ -229,6 +229,42 @@ fn random_picks_reach_every_member_and_repeat_only_when_asked() {
 }
 
 #[test]
+fn sort_with_a_limit_gives_that_part_of_the_whole_order() {
+    let (server, mut rng) = (TestServer::start(&[]), Rng::with_seed(5));
+    let mut client = server.connect();
+    let mut numbers = Vec::from_iter(0..3000);
+    for shuffles in [false, true] {
+        if shuffles {
+            rng.shuffle(&mut numbers);
+        }
+        let items = Vec::from_iter(numbers.iter().map(i32::to_string));
+        client.run("DEL l");
+        call(&mut client, "RPUSH l", &items);
+        let mut by_bytes = items.clone();
+        by_bytes.sort();
+        let by_number = Vec::from_iter((0..3000).map(|number| number.to_string()));
+        let reversed = |order: &[String]| Vec::from_iter(order.iter().rev().cloned());
+        for (options, order) in [
+            ("DESC", &reversed(&by_number)),
+            ("ASC", &by_number),
+            ("ALPHA DESC", &reversed(&by_bytes)),
+            ("ALPHA", &by_bytes),
+            // No element has a weight, so all are ties.
+            ("BY missing:* ALPHA", &items),
+            ("BY missing:* ALPHA DESC", &items),
+        ] {
+            for (offset, count) in [(0, 0), (0, 1), (0, 10), (700, 300), (1371, 1), (2990, 50)] {
+                let request = format!("SORT l {options} LIMIT {offset} {count}");
+                let expected = &order[offset..order.len().min(offset + count)];
+                assert_eq!(texts(&client.run(&request)), expected, "{request}");
+            }
+        }
+    }
+    client.run("RPUSH l last");
+    client.run("SORT l LIMIT 0 1").assert_error_contains("can't be converted");
+}
+
+#[test]
 fn what_cannot_be_done_is_refused_by_name() {
     let server = TestServer::start(&[]);
     let mut client = server.connect();

@@ -10,7 +10,7 @@ mod sparse;
 
 use smallvec::SmallVec;
 
-use self::registers::{Corrupt, REGISTERS, Sample};
+use self::registers::{Corrupt, REGISTERS, Registers, Sample};
 use self::sketch::Sketch;
 use super::{Access::*, Acl, Args, CommandError, CommandResult, DataCommand, Keys, flags::*};
 use crate::resp::Reply;
@@ -121,7 +121,7 @@ fn pfcount(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let count = match args[1..] {
         [key] => count_and_cache(tx, key)?,
         _ => {
-            let mut union = [0; REGISTERS];
+            let mut union = Registers::ZERO;
             for key in &args[1..] {
                 sketch_of(tx.entry(key))?.map_or(Ok(()), |sketch| sketch.merge_into(&mut union))?;
             }
@@ -156,7 +156,7 @@ fn count_and_cache(tx: &mut Tx, key: &[u8]) -> CommandResult<i64> {
 }
 
 fn pfmerge(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    let (mut union, mut any_dense) = ([0; REGISTERS], false);
+    let (mut union, mut any_dense) = (Registers::ZERO, false);
     for key in &args[1..] {
         if let Some(sketch) = sketch_of(tx.entry(key))? {
             sketch.merge_into(&mut union)?;

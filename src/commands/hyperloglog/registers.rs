@@ -3,6 +3,8 @@
 //! An element's hash picks a register, and its other bits give a rank: the position of the first 1.
 //! A register holds the highest rank that it has seen, or 0.
 
+use std::ops::{Deref, DerefMut};
+
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x64};
 
@@ -11,10 +13,32 @@ pub const REGISTERS: usize = 1 << INDEX_BITS;
 /// The rank of a hash whose other bits are all 0.
 pub const MAX_RANK: usize = (u64::BITS - INDEX_BITS + 1) as usize;
 
-/// One byte each.
-pub type Registers = [u8; REGISTERS];
 /// For each value that six bits can have, how many registers hold it.
 pub type Histogram = [u32; 64];
+
+/// One byte each. They are aligned so that no row of 64 spans two cache lines.
+#[repr(align(64))]
+pub struct Registers([u8; REGISTERS]);
+
+impl Registers {
+    pub const ZERO: Self = Self([0; REGISTERS]);
+}
+
+impl Deref for Registers {
+    type Target = [u8; REGISTERS];
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.0
+    }
+}
+
+impl DerefMut for Registers {
+    #[inline(always)]
+    fn deref_mut(&mut self) -> &mut Self::Target {
+        &mut self.0
+    }
+}
 
 /// A sparse value whose runs do not add up to all the registers.
 #[derive(Debug)]

@@ -10,7 +10,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::registers::{self, Corrupt, Histogram, REGISTERS, Registers, Sample};
+use super::registers::{self, Corrupt, Histogram, Registers, Sample};
 use super::sparse::{Cursor, Split};
 use super::{dense, sparse};
 
@@ -73,7 +73,7 @@ impl<'a> Sketch<'a> {
     }
 
     pub fn registers(&self) -> Result<Registers, Corrupt> {
-        let mut registers = [0; REGISTERS];
+        let mut registers = Registers::ZERO;
         self.merge_into(&mut registers)?;
         Ok(registers)
     }

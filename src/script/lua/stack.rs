@@ -39,6 +39,7 @@ unsafe extern "C-unwind" {
     fn lua_error(thread: *mut ffi::lua_State) -> !;
     fn luaJIT_errorjump(thread: *mut ffi::lua_State) -> !;
     fn lua_pushlstring(thread: *mut ffi::lua_State, text: *const u8, len: usize);
+    fn lj_str_prefetch(thread: *mut ffi::lua_State, text: *const u8, len: usize);
     fn luaJIT_setmode(thread: *mut ffi::lua_State, index: c_int, mode: c_int) -> c_int;
     #[allow(improper_ctypes, reason = "Lua only hands the source back")]
     fn lua_loadx(
@@ -248,6 +249,13 @@ impl Stack<'_> {
     pub fn push_text(&mut self, text: &[u8]) {
         // SAFETY: Lua copies the bytes and grows the stack by itself.
         unsafe { lua_pushlstring(self.thread, text.as_ptr(), text.len()) }
+    }
+
+    /// Starts loading what [`Self::push_text`] will look at to see whether Lua has this string.
+    #[inline(always)]
+    pub fn prefetch_text(&self, text: &[u8]) {
+        // SAFETY: Lua only reads the bytes and its table of strings.
+        unsafe { lj_str_prefetch(self.thread, text.as_ptr(), text.len()) }
     }
 
     /// Pushes `cjson.null`.

@@ -6,6 +6,8 @@
 
 use std::marker::PhantomData;
 
+use crate::store::cache_lines::prefetch_at;
+
 #[cfg(not(all(target_pointer_width = "64", target_endian = "little")))]
 compile_error!("the script engine needs a 64-bit little-endian target");
 
@@ -160,6 +162,16 @@ impl<'a> Slot<'a> {
         (self.tag() == STRING).then(|| unsafe {
             std::slice::from_raw_parts(string.add(1).cast(), (*string).len as usize)
         })
+    }
+
+    /// Starts loading it, if it is a string.
+    #[inline(always)]
+    pub fn prefetch_text(self) {
+        if self.tag() == STRING {
+            let string = self.address::<RawString>();
+            prefetch_at(string.cast());
+            prefetch_at(string.wrapping_add(2).cast());
+        }
     }
 
     #[inline(always)]

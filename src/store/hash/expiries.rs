@@ -27,7 +27,9 @@ fn key_of(time: Millis, at: usize) -> Key {
 }
 
 fn is_before(key: Key) -> impl Fn(Key) -> bool {
-    move |other| (other.score, other.slot) < (key.score, key.slot)
+    // Positive scores are in the order of their bits, and one wide comparison needs no branch.
+    let order = |key: Key| u128::from({ key.score }.to_bits()) << 64 | u128::from(key.slot);
+    move |other| order(other) < order(key)
 }
 
 impl Expiries {
@@ -85,6 +87,24 @@ impl Expiries {
             chunk.resize(len, 0);
         }
         chunk[at % CHUNK] = expiry.unwrap_or(0);
+    }
+
+    /// Takes away the times of the fields at these ranks, and gives each after its position.
+    pub fn take(&mut self, ranks: Range<usize>) -> Vec<(usize, Millis)> {
+        let mut taken = Vec::with_capacity(ranks.len());
+        self.by_time
+            .remove_ranks(ranks, |key| taken.push((key.slot as usize, key.score as Millis)));
+        taken.iter().for_each(|(at, _)| self.by_position[at / CHUNK][at % CHUNK] = 0);
+        self.len -= taken.len();
+        taken
+    }
+
+    /// Starts loading what [`Self::renumber`] changes.
+    pub fn prefetch_move(&self, from: usize, to: usize) {
+        if let Some(time) = self.get(from) {
+            self.by_time.prefetch_leaf(is_before(key_of(time, from)));
+            self.by_time.prefetch_leaf(is_before(key_of(time, to)));
+        }
     }
 
     /// Follows a field that has moved to a position without a time.

@@ -1,14 +1,16 @@
 //! Reading and changing the expiry times of a hash's fields.
 
+use std::cmp::Reverse;
 use std::ops::Range;
 
 use smallvec::SmallVec;
 
 use super::{Field, Hash, Slot, Undo};
 use crate::resp::number::format_int;
-use crate::store::keyed::{self, Form};
+use crate::store::hashing::{Prehash, finish_all};
+use crate::store::keyed::{self, Form, Large};
 use crate::store::packed::{Encoded, MAX_ITEMS, Packed};
-use crate::store::{Audience, Collection, Edit, Effects, Millis, Text};
+use crate::store::{Audience, Collection, Edit, Effects, Millis, Text, hash_bytes};
 
 /// The latest time that Redis 8.8 takes for a field, which is in the year 4199.
 pub const LATEST_EXPIRY: Millis = (1 << 46) - 1;
@@ -218,19 +220,42 @@ impl Edit<'_, Hash> {
     /// Removes `count` of the fields that have expired, which are `expired` in all.
     pub(in crate::store) fn remove_expired(&mut self, count: usize, expired: usize) {
         let mut name = Vec::new();
-        for rank in (expired - count..expired).rev() {
-            let next = match &self.0 {
-                Form::Packed(packed) => packed.get(packed.place_at(0)),
-                // The latest tends to be the last in the array, so that no other has to move.
-                Form::Large(large) => {
-                    let latest = large.expiries().and_then(|expiries| expiries.nth(rank));
-                    Text::Bytes(large.name(latest.expect("so many have expired").1))
-                }
-            };
-            (*next.bytes()).clone_into(&mut name);
-            self.remove_uncounted(self.slot(&name));
+        let Form::Large(large) = &mut self.value.0 else {
+            for _ in 0..count {
+                let soonest = self.fields().next().expect("so many have expired");
+                (*soonest.name.bytes()).clone_into(&mut name);
+                self.remove_uncounted(self.slot(&name));
+                self.notify_field("hexpired", &name);
+            }
+            return;
+        };
+        // The latest tend to be the last in the array, so that no others have to move.
+        let mut fields = large.take_expiries(expired - count..expired);
+        // From the last position down, none of them moves before its turn.
+        fields.sort_unstable_by_key(|&(at, _)| Reverse(at));
+        prefetch_removals(large, &fields);
+        fields.iter().for_each(|&(at, time)| self.record(Undo::HadExpiry(at, Some(time))));
+        for (at, _) in fields {
+            let Form::Large(large) = &self.0 else { unreachable!("a large form stays large") };
+            large.name(at).clone_into(&mut name);
+            let slot = Slot { field: &name, hash: hash_bytes(&name), found: Some(at..at + 1) };
+            self.remove_uncounted(slot);
             self.notify_field("hexpired", &name);
         }
+    }
+}
+
+/// Overlaps the cache misses of removing these fields, and of moving the last ones into their gaps.
+fn prefetch_removals(large: &Large, fields: &[(usize, Millis)]) {
+    let gaps = fields.iter().map(|&(at, _)| at);
+    let moves = (0..large.len()).rev().zip(gaps.clone()).filter(|(last, gap)| last != gap);
+    let positions = gaps.chain(moves.clone().map(|(last, _)| last));
+    let names = Vec::from_iter(positions.map(|at| Prehash::of(large.name(at))));
+    let mut hashes = Vec::with_capacity(names.len());
+    finish_all(&names, |hash| hashes.push(hash));
+    hashes.into_iter().for_each(|hash| _ = large.prefetch_item(hash));
+    if let Some(expiries) = large.expiries() {
+        moves.for_each(|(last, gap)| expiries.prefetch_move(last, gap));
     }
 }
 

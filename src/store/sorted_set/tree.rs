@@ -116,6 +116,18 @@ impl Node {
         }
     }
 
+    /// Starts loading the leaf of the first key that is not before.
+    #[inline]
+    pub fn prefetch_leaf(&self, is_before: impl Fn(Key) -> bool) {
+        let (mut node, mut seek) = (self, ByOrder(is_before));
+        loop {
+            match node {
+                Self::Leaf(keys) => return prefetch(keys, usize::MAX),
+                Self::Branch(children) => node = &children[seek.child(children)].node,
+            }
+        }
+    }
+
     /// The leaf that holds `rank`, which must exist, and its place there.
     #[inline]
     pub fn leaf_at(&self, rank: usize) -> (&[Key], usize) {

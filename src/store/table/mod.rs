@@ -43,6 +43,8 @@ pub struct Table<T> {
     depth: u32,
     segments: Vec<Segment<T>>,
     len: usize,
+    /// What the segments' items have allocated.
+    bucket_bytes: usize,
     /// One for each segment, or none if no item has ever had a deadline.
     deadlines: Vec<Deadlines>,
     /// The segments that may hold an item for [`Self::sample_expiring`].
@@ -113,6 +115,7 @@ impl<T> Default for Table<T> {
             depth: 0,
             segments: vec![whole],
             len: 0,
+            bucket_bytes: 0,
             deadlines: Vec::new(),
             with_deadlines: SegmentSet::default(),
             splits_late: false,
@@ -248,8 +251,7 @@ impl<T> Table<T> {
 
     /// The bytes that the table itself has allocated.
     pub fn memory_usage(&self) -> usize {
-        let buckets: usize = self.segments.iter().map(|s| s.items.allocation_size()).sum();
-        buckets + size_of_val(&self.directory[..]) + size_of_val(&self.segments[..])
+        self.bucket_bytes + size_of_val(&self.directory[..]) + size_of_val(&self.segments[..])
     }
 
     #[inline]
@@ -267,13 +269,16 @@ impl<T> Table<T> {
     fn make_room(&mut self, index: usize, rehash: &impl Fn(&T) -> Prehash) {
         let segment = &mut self.segments[index];
         let len = segment.items.len();
+        self.bucket_bytes -= segment.items.allocation_size();
         // Removed items leave marks that take room until their segment is rebuilt.
         let splits_at =
             if self.splits_late { SEGMENT_CAPACITY - 16 } else { SEGMENT_CAPACITY * 3 / 4 };
         if len < splits_at || segment.width() == 1 {
             let most = if len < splits_at { SEGMENT_CAPACITY } else { usize::MAX };
             let items = segment.renew((len + len / 3 + 1).min(most));
-            return segment.absorb(items, rehash);
+            segment.absorb(items, rehash);
+            self.bucket_bytes += segment.items.allocation_size();
+            return;
         }
         let items = segment.renew(SEGMENT_CAPACITY);
         segment.depth += 1;
@@ -287,6 +292,7 @@ impl<T> Table<T> {
             let half = if position_of(hash) < start { &mut *segment } else { &mut upper };
             half.items.insert_unique(hash, item, |item| rehash(item).finish());
         }
+        self.bucket_bytes += segment.items.allocation_size() + upper.items.allocation_size();
         if u32::from(upper.depth) > self.depth {
             self.directory = self.directory.iter().flat_map(|&index| [index, index]).collect();
             self.depth += 1;
@@ -340,7 +346,9 @@ impl<T> Table<T> {
         let segment = &mut self.segments[index];
         if !merged.is_empty() || segment.items.num_buckets() > 16 {
             merged.push(segment.renew((len + len / 2).min(SEGMENT_CAPACITY.max(len))));
+            self.bucket_bytes -= merged.iter().map(HashTable::allocation_size).sum::<usize>();
             merged.into_iter().for_each(|items| segment.absorb(items, rehash));
+            self.bucket_bytes += segment.items.allocation_size();
         }
     }
 }
@@ -407,6 +415,24 @@ mod tests {
             assert_eq!(table.remove(hash(&item), |x| *x == item, rehash), Some(item));
         }
         assert_eq!(table.memory_usage(), before);
+    }
+
+    #[test]
+    fn the_count_of_bytes_follows_growing_and_shrinking() {
+        let check = |table: &Table<u32>| {
+            let sizes = table.segments.iter().map(|segment| segment.items.allocation_size());
+            assert_eq!(table.bucket_bytes, sizes.sum::<usize>());
+        };
+        let mut table = Table::default();
+        for item in 0..5000 {
+            table.insert(hash(&item), item, rehash);
+            check(&table);
+        }
+        check(&table.clone());
+        for item in 0..5000 {
+            table.remove(hash(&item), |x| *x == item, rehash);
+            check(&table);
+        }
     }
 
     #[test]

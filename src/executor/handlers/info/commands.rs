@@ -1,5 +1,7 @@
 //! INFO about each command and each kind of error.
 
+use std::fmt;
+
 use crate::executor::stats::SlowCalls;
 use crate::executor::unit::Unit;
 use crate::info::Info;
@@ -30,15 +32,18 @@ pub fn commandstats(Unit { state, table, .. }: &Unit<'_>, info: &mut Info) {
 }
 
 pub fn latencystats(Unit { state, table, .. }: &Unit<'_>, info: &mut Info) {
+    let percentiles = state.config.latency_tracking_info_percentiles.iter();
+    let labelled = Vec::from_iter(percentiles.map(|&at| (at, format!("p{at}"))));
     for command in table.all().filter(|_| state.config.latency_tracking) {
         let times = &state.stats.commands[command.id].times;
         if !times.is_empty() {
-            let percentiles = state.config.latency_tracking_info_percentiles.iter();
-            let show = |&at: &f64| format!("p{at}={:.3}", times.percentile(at) as f64 / 1000.0);
-            info.field(
-                format_args!("latency_percentiles_usec_{}", command.spec.name),
-                Vec::from_iter(percentiles.map(show)).join(","),
-            );
+            let list = fmt::from_fn(|out| {
+                labelled.iter().enumerate().try_for_each(|(place, (at, label))| {
+                    let (comma, nanos) = (if place == 0 { "" } else { "," }, times.percentile(*at));
+                    write!(out, "{comma}{label}={}.{:03}", nanos / 1000, nanos % 1000)
+                })
+            });
+            info.field(format_args!("latency_percentiles_usec_{}", command.spec.name), list);
         }
     }
 }

@@ -52,7 +52,8 @@ pub fn keyspace(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     /// The average is an estimate from this many keys, which come in order of their hashes.
     const SAMPLE: usize = 256;
     for (number, db) in state.data.tx.dbs().iter().enumerate().filter(|(_, db)| !db.is_empty()) {
-        let expiries = db.iter().take(SAMPLE).filter_map(|entry| entry.expiry());
+        let sample = if db.expiring() > 0 { SAMPLE } else { 0 };
+        let expiries = db.iter().take(sample).filter_map(|entry| entry.expiry());
         let (count, total) = expiries.fold((0, 0), |(count, total), expiry| {
             (count + 1, total + i128::from(expiry.saturating_sub(state.data.tx.now()).max(0)))
         });

@@ -32,7 +32,7 @@ pub fn server(Unit { state, .. }: &Unit<'_>, info: &mut Info) {
     info.field("uptime_in_seconds", uptime);
     info.field("uptime_in_days", uptime / 86400);
     info.field("hz", 1000 / SAMPLE_PERIOD.as_millis());
-    info.field("executable", std::env::current_exe().unwrap_or_default().display());
+    info.field("executable", process::executable().display());
     info.field("config_file", state.config.file.clone().unwrap_or_default().display());
     info.field("io_threads_active", u8::from(state.config.io_threads > 1));
     if !state.config.availability_zone.is_empty() {
