@@ -8,6 +8,7 @@ use std::time::Duration;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::Handle;
 
+use super::polling::poll_for_sync;
 use crate::durability::GroupGatherer;
 use crate::executor::{Busy, Executor, Shared};
 use crate::group::Group;
@@ -57,6 +58,7 @@ impl Hub {
             // If a slow script holds the lock, it has asked for a sync itself.
             if let Ok(Some(group)) = self.try_with_executor(Executor::close_group) {
                 or_exit(|| group.write_here_if_quick());
+                poll_for_sync(&self.shared.watermark).await;
             }
         }
     }

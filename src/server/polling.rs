@@ -1,25 +1,31 @@
-//! Keeps a thread awake for a lone client that sends its next request at once.
+//! Keeps a thread awake for what is about to happen, since going to sleep and being woken is slow.
 //!
-//! Going to sleep and being woken take half of such a client's round trip. Polling for its request
-//! was measured to double its rate. A client that is further away, or that pauses, is soon left alone.
+//! Polling for the next request of a lone client was measured to double its rate. Polling for a quick
+//! sync of the log gains a tenth for 50 clients with no pipeline. A polling thread goes on serving its
+//! sockets, and soon gives up on a client or a disk that takes longer.
 
 use std::cell::Cell;
 use std::time::{Duration, Instant};
 
-const POLLING_TIME: Duration = Duration::from_micros(50);
+use crate::commit::Watermark;
+
+const REQUEST_POLLING_TIME: Duration = Duration::from_micros(50);
+const SYNC_POLLING_TIME: Duration = Duration::from_micros(300);
 /// A client counts as alone after this many requests in a row.
 const MIN_REQUESTS_ALONE: u16 = 16;
-/// After polls that found nothing, only one request in this many is polled for.
+/// After polls that found nothing, only one wait in this many is polled for.
 const MAX_SKIPPED: u16 = 1024;
 
 thread_local! {
     /// The client that this thread has answered last.
     static LATEST_CLIENT: Cell<u64> = const { Cell::new(0) };
+    static SYNC_POLLING: Cell<Polling> = Cell::default();
 }
 
-#[derive(Default)]
+/// Decides which waits of one kind are worth polling for.
+#[derive(Clone, Copy, Default)]
 pub struct Polling {
-    /// How many requests were skipped after the last poll, and how many of those are still to come.
+    /// How many waits were skipped after the last poll, and how many of those are still to come.
     skipped: u16,
     left_to_skip: u16,
 }
@@ -37,24 +43,44 @@ impl Polling {
         if LATEST_CLIENT.replace(client) != client {
             self.left_to_skip = self.left_to_skip.max(MIN_REQUESTS_ALONE);
         }
-        let is_due = self.left_to_skip == 0;
-        self.left_to_skip -= u16::from(!is_due);
-        is_due.then(|| Attempt { client, started: Instant::now() })
+        self.is_due().then(|| Attempt { client, started: Instant::now() })
     }
 
-    pub fn finish(&mut self, has_caught_request: bool) {
-        self.skipped = match has_caught_request {
-            true => 0,
-            false => (2 * self.skipped + 1).min(MAX_SKIPPED),
-        };
+    #[inline]
+    fn is_due(&mut self) -> bool {
+        let is_due = self.left_to_skip == 0;
+        self.left_to_skip -= u16::from(!is_due);
+        is_due
+    }
+
+    pub fn finish(&mut self, has_succeeded: bool) {
+        self.skipped = if has_succeeded { 0 } else { (2 * self.skipped + 1).min(MAX_SKIPPED) };
         self.left_to_skip = self.skipped;
     }
 }
 
 impl Attempt {
     pub fn goes_on(&self) -> bool {
-        LATEST_CLIENT.get() == self.client && self.started.elapsed() < POLLING_TIME
+        LATEST_CLIENT.get() == self.client && self.started.elapsed() < REQUEST_POLLING_TIME
     }
+}
+
+/// For the task that has closed the log's group. It may return before the group is stored.
+pub async fn poll_for_sync(watermark: &Watermark) {
+    let (last, mut polling) = (watermark.committed(), SYNC_POLLING.get());
+    if watermark.released() >= last {
+        return;
+    }
+    if polling.is_due() {
+        let started = Instant::now();
+        while watermark.released() < last && started.elapsed() < SYNC_POLLING_TIME {
+            tokio::task::yield_now().await;
+            // The log's thread may be waiting for this core.
+            std::thread::yield_now();
+        }
+        polling.finish(watermark.released() >= last);
+    }
+    SYNC_POLLING.set(polling);
 }
 
 #[cfg(test)]
@@ -79,5 +105,22 @@ mod tests {
         assert!(polls(&[1], true) > 9_900);
         assert!(polls(&[2], false) < 25);
         assert_eq!(polls(&[3, 4], true), 0);
+    }
+
+    #[tokio::test]
+    async fn a_slow_disk_is_soon_left_alone_and_other_tasks_run_during_a_poll() {
+        let watermark = std::sync::Arc::new(Watermark::default());
+        watermark.commit_logged(1);
+        for _ in 0..3000 {
+            poll_for_sync(&watermark).await;
+        }
+        assert_eq!(SYNC_POLLING.get().skipped, MAX_SKIPPED);
+
+        let log = watermark.clone();
+        tokio::spawn(async move { log.release(1, true) });
+        while watermark.released() == 0 {
+            poll_for_sync(&watermark).await;
+        }
+        assert_eq!(SYNC_POLLING.get().skipped, 0);
     }
 }
