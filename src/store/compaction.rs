@@ -35,11 +35,6 @@ pub struct Compaction {
     pub values_left: u64,
 }
 
-fn slab_slack() -> (usize, usize) {
-    let slab::PageCounts { in_pages, in_blocks } = slab::page_counts();
-    (in_pages - in_blocks, in_blocks)
-}
-
 impl Compaction {
     pub fn is_running(&self) -> bool {
         self.cursor.is_some()
@@ -55,7 +50,7 @@ impl Compaction {
         let is_still_falling =
             bytes + bytes / 64 < std::mem::replace(&mut self.latest_bytes, bytes);
         (self.peak_keys, self.peak_bytes) = (self.peak_keys.max(keys), self.peak_bytes.max(bytes));
-        let (slack, in_blocks) = slab_slack();
+        let (slack, in_blocks) = slab::slack_and_block_bytes();
         self.remaining_slack = self.remaining_slack.min(slack);
         let has_lost_keys = keys < self.peak_keys / 4 * 3 && self.peak_bytes - bytes > MIN_GAIN;
         let is_sparse = slack - self.remaining_slack > (in_blocks / 3).max(4 * MIN_GAIN);
@@ -94,7 +89,7 @@ impl Compaction {
             next.map(|place| (db, place)).or_else(|| Some((next_db()?, Place::default())));
         if self.cursor.is_none() {
             slab::empty_caches();
-            self.remaining_slack = slab_slack().0;
+            self.remaining_slack = slab::slack_and_block_bytes().0;
             memory::gather_freed_blocks();
             memory::put_off_huge_pages_again();
             reclaim::release_pages_in_background();

@@ -56,6 +56,19 @@ fn a_collection_adds_no_padding_to_a_key_of_any_length() {
 }
 
 #[test]
+fn values_of_many_sizes_are_no_reason_to_move_keys() {
+    let server = TestServer::start(&[]);
+    let mut client = server.connect();
+    run_script(&mut client, "for i = 1, 2000 do redis.call('SET', i, string.rep('x', i)) end");
+    // The task that removes expired keys also starts the moves.
+    for round in 1..=3 {
+        client.run("SET brief 1 PX 1").assert_ok();
+        wait_for_field(&mut client, "expired_keys", &round.to_string());
+    }
+    assert_eq!(client.info("active_defrag_hits"), "0");
+}
+
+#[test]
 fn memory_comes_back_after_scattered_deletions_and_the_remaining_keys_are_unchanged() {
     let server = TestServer::start(&["--activedefrag", "no"]);
     let mut client = server.connect();

@@ -20,7 +20,7 @@ use crate::memory;
 pub use bytes::Bytes;
 use classes::{CLASSES, Class, MAX_ALIGN, MAX_BLOCK_BYTES};
 use pages::FreeList;
-pub use pages::{PageCounts, fill_low_pages_first, page_counts, release_empty_pages};
+pub use pages::{fill_low_pages_first, release_empty_pages, slack_and_block_bytes};
 
 /// One thread's free blocks of one class.
 struct Cache {

@@ -56,12 +56,11 @@ fn at(address: usize) -> *mut u8 {
 }
 
 /// Sizes in bytes.
-#[derive(Clone, Copy)]
-pub struct PageCounts {
+struct PageCounts {
     /// The blocks that are in use, or that threads keep.
-    pub in_blocks: usize,
+    in_blocks: usize,
     /// The pages that those lie in.
-    pub in_pages: usize,
+    in_pages: usize,
 }
 
 /// Pages are named by their addresses.
@@ -186,8 +185,12 @@ pub fn give_back(class: Class, mut blocks: FreeList) {
     }
 }
 
-pub fn page_counts() -> PageCounts {
-    PAGES.lock().counts
+/// The bytes of unused room that moving blocks could free, and those of the blocks themselves.
+pub fn slack_and_block_bytes() -> (usize, usize) {
+    let Pages { with_room, counts, .. } = &*PAGES.lock();
+    // However the blocks are moved, each class keeps one page that is partly filled.
+    let kept = with_room.iter().filter(|pages| !pages.is_empty()).count() * PAGE_BYTES;
+    ((counts.in_pages - counts.in_blocks).saturating_sub(kept), counts.in_blocks)
 }
 
 /// Blocks that are then allocated anew end up side by side, which leaves whole huge pages empty.
