@@ -47,14 +47,14 @@ pub const COMMANDS: &[DataCommand] = &[
 ];
 
 fn hget(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    reply.bulk_or_null(tx.hash(args[1])?.get(args[2]).map(Text::bytes));
+    Text::write_or_null(tx.hash(args[1])?.get(args[2]), reply);
     Ok(())
 }
 
 fn hmget(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let hash = tx.hash(args[1])?;
     reply.array(args.len() - 2);
-    args[2..].iter().for_each(|field| reply.bulk_or_null(hash.get(field).map(Text::bytes)));
+    args[2..].iter().for_each(|field| Text::write_or_null(hash.get(field), reply));
     Ok(())
 }
 
@@ -75,9 +75,9 @@ fn hlen(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 
 #[inline]
 fn answer_pair(reply: &mut Reply, (field, value): (Text<'_>, Text<'_>), with_value: bool) {
-    reply.bulk(field.bytes());
+    field.write_to(reply);
     if with_value {
-        reply.bulk(value.bytes());
+        value.write_to(reply);
     }
 }
 
@@ -253,7 +253,7 @@ fn hgetdel(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     Ok(tx.edit_fields(args[1], fields.iter().copied(), |hash| {
         for field in fields {
             let slot = hash.slot(field);
-            reply.bulk_or_null(hash.value(&slot).map(Text::bytes));
+            Text::write_or_null(hash.value(&slot), reply);
             delete(hash, slot, field);
         }
     })?)

@@ -133,7 +133,7 @@ fn take(list: &mut Edit<'_, List>, end: End, count: Option<usize>, reply: &mut R
         reply.array(taken);
     }
     if taken > 0 {
-        list.pop(end, taken, |element| reply.bulk(element.bytes()));
+        list.pop(end, taken, |element| element.write_to(reply));
         list.notify(pop_event(end));
     }
 }
@@ -269,7 +269,7 @@ fn llen(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 fn lindex(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let list = read(tx, args[1])?;
     let at = if list.is_empty() { None } else { position(args.int(2)?, list.len()) };
-    reply.bulk_or_null(at.and_then(|at| list.range(at..at + 1).next()).map(Text::bytes));
+    Text::write_or_null(at.and_then(|at| list.range(at..at + 1).next()), reply);
     Ok(())
 }
 

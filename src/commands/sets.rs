@@ -65,7 +65,7 @@ fn read_all<'a>(tx: &'a Tx, keys: &[&[u8]]) -> CommandResult<Sets<'a>> {
 
 fn answer_set(set: &Set, reply: &mut Reply) {
     reply.set(set.len());
-    set.iter().for_each(|member| reply.bulk(member.bytes()));
+    set.iter().for_each(|member| member.write_to(reply));
 }
 
 fn answer_members<'a>(
@@ -74,7 +74,7 @@ fn answer_members<'a>(
     reply: &mut Reply,
 ) {
     let pending = reply.pending_len();
-    let len = members.inspect(|member| reply.bulk(member.bytes())).count();
+    let len = members.inspect(|member| member.write_to(reply)).count();
     reply.finish(pending, head, len);
 }
 
@@ -164,12 +164,12 @@ fn smembers(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 
 fn srandmember(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     match args.len() {
-        2 => reply.bulk_or_null(random::one(tx.rng(), read(tx, args[1])?.iter()).map(Text::bytes)),
+        2 => Text::write_or_null(random::one(tx.rng(), read(tx, args[1])?.iter()), reply),
         3 => {
             let (picks, set) = (Picks::parse(args, "")?.0, read(tx, args[1])?);
             reply.array(picks.count(set.len())?);
             let members = (|| set.iter(), set.is_packed());
-            picks.answer(tx.rng(), members, reply, |reply, member| reply.bulk(member.bytes()))?;
+            picks.answer(tx.rng(), members, reply, |reply, member| member.write_to(reply))?;
         }
         _ => return Err(CommandError::SYNTAX),
     }

@@ -328,7 +328,7 @@ fn sort(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, may_store: bool) -> Comm
         (0..count).map(|at| gets[at % gets.len()].fetch(tx, elements[at / gets.len()], &mut key));
     let Some(destination) = query.destination else {
         reply.array(count);
-        values.for_each(|value| reply.bulk_or_null(value.map(Text::bytes)));
+        values.for_each(|value| Text::write_or_null(value, reply));
         return Ok(());
     };
     let values: Vec<_> = values.map(|value| value.unwrap_or(Text::Bytes(&[]))).collect();

@@ -89,9 +89,7 @@ fn get(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
         Some(Text::Bytes(bytes)) if bytes.len() >= SHARED_FROM => {
             reply.shared_bulk(tx.share_string(args[1]).expect("a long string is held apart"));
         }
-        Some(Text::Bytes(bytes)) => reply.bulk(bytes),
-        Some(Text::Int(number)) => reply.bulk_int(number),
-        None => reply.null(),
+        text => Text::write_or_null(text, reply),
     }
     Ok(())
 }
@@ -301,7 +299,7 @@ fn mget(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     reply.array(args.len() - 1);
     tx.prefetch(args[1..].iter().copied());
     for key in &args[1..] {
-        reply.bulk_or_null(tx.string(key).unwrap_or(None).map(Text::bytes));
+        Text::write_or_null(tx.string(key).unwrap_or(None), reply);
     }
     Ok(())
 }

@@ -284,7 +284,7 @@ end
 
 local function environment_showing(globals)
   local rules = { __index = globals, __newindex = STRICT.__newindex }
-  return setmetatable({ [HELPERS] = helpers }, rules)
+  return setmetatable(merge({ [HELPERS] = helpers }, for_numbers), rules)
 end
 
 local function plain_globals(redis, inputs)

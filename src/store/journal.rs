@@ -81,6 +81,20 @@ pub(super) enum Undo {
     },
 }
 
+impl Undo {
+    /// Whether a commit need only drop it.
+    #[inline]
+    fn is_plain(&self) -> bool {
+        match self {
+            Self::Displaced(entry) => !entry.is_held(),
+            Self::Edited { step: Step::SortedSet(sorted_set::Undo::Replaced(_)), .. }
+            | Self::FieldsExpired { .. }
+            | Self::Flushed(_) => false,
+            _ => true,
+        }
+    }
+}
+
 /// A change to a key that someone watches or waits for.
 #[derive(Clone, Copy, PartialEq)]
 pub struct ChangedKey {
@@ -283,6 +297,20 @@ impl Tx {
         if self.snapshots.is_running() {
             self.commit_to_snapshot();
         }
+        if !self.journal.undo.iter().all(|(_, undo)| undo.is_plain()) {
+            self.dispose_of_undo();
+        }
+        self.journal.undo.clear();
+        self.journal.undo_buffer.0.clear();
+        self.journal.effects.truncate(EffectsEnd::default());
+        if !self.journal.events.is_empty() {
+            self.journal.events.truncate(0);
+        }
+        self.shrink_journal();
+    }
+
+    #[inline(never)]
+    fn dispose_of_undo(&mut self) {
         while let Some((_, undo)) = self.journal.undo.pop() {
             match undo {
                 Undo::Displaced(entry) if entry.is_slow_to_free() => {
@@ -306,12 +334,6 @@ impl Tx {
                 _ => {}
             }
         }
-        self.journal.undo_buffer.0.clear();
-        self.journal.effects.truncate(EffectsEnd::default());
-        if !self.journal.events.is_empty() {
-            self.journal.events.truncate(0);
-        }
-        self.shrink_journal();
     }
 
     fn free_in_background(&self, bytes: usize, garbage: impl Send + 'static) {

@@ -63,7 +63,7 @@ impl Tx {
                     Text::Int(number) => OldString::Int(number),
                     Text::Bytes(bytes) => OldString::Short(self.journal.copy_for_undo(bytes)),
                 };
-                entry.overwrite(contents, expiry);
+                entry.overwrite(&contents, expiry);
                 self.dbs[db].note_expiry(key.hash, old_expiry, expiry);
                 let key = self.journal.copy_for_undo(key.bytes);
                 self.journal.push_undo(db, || Undo::Overwritten { key, old, expiry: old_expiry });

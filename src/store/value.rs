@@ -4,6 +4,7 @@ use std::ops::Deref;
 
 use super::{Millis, UndoBuffer, UndoBytes};
 use super::{hash::Hash, list::List, set::Set, sorted_set::SortedSet, stream::Stream};
+use crate::resp::Reply;
 use crate::resp::number::{NumberText, format_int, parse_int};
 use crate::shared_string::{LentString, SharedString};
 
@@ -248,6 +249,24 @@ impl<'a> Text<'a> {
         match self {
             Self::Int(number) => TextBytes::Digits(format_int(number)),
             Self::Bytes(bytes) => TextBytes::Borrowed(bytes),
+        }
+    }
+
+    /// Adds it to a reply as a bulk string, with no copy of an integer's digits on the way.
+    #[inline]
+    pub fn write_to(self, reply: &mut Reply) {
+        match self {
+            Self::Int(number) => reply.bulk_int(number),
+            Self::Bytes(bytes) => reply.bulk(bytes),
+        }
+    }
+
+    /// The same for a string that may be missing.
+    #[inline]
+    pub fn write_or_null(text: Option<Self>, reply: &mut Reply) {
+        match text {
+            Some(text) => text.write_to(reply),
+            None => reply.null(),
         }
     }
 

@@ -131,3 +131,17 @@ fn a_library_can_keep_its_keys_for_a_later_call() {
     client.run("FCALL keep 1 three").assert_is(r#"["one"]"#);
     client.run("GET two").assert_is("\"1\"");
 }
+
+#[test]
+fn tonumber_is_the_same_function_wherever_the_code_is_compiled() {
+    let server = TestServer::start(&[]);
+    let mut client = server.connect();
+    client.run("SET k 40").assert_ok();
+    let sum = "tonumber(redis.call('GET', KEYS[1])) + tonumber(ARGV[1])";
+    for script in [format!("return {sum}"), format!("return loadstring([[return {sum}]])()")] {
+        client.call(&["EVAL", &script, "1", "k", "0x2"]).assert_is("42");
+    }
+    let library =
+        "#!lua name=early\nlocal function f() return tonumber(redis.call('TIME')) end f()";
+    client.call(&["FUNCTION", "LOAD", library]).assert_error_contains("variable 'tonumber'");
+}

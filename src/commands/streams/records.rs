@@ -11,8 +11,8 @@ pub fn write_record(reply: &mut Reply, record: Record<'_>, extra: usize) {
     reply.bulk(record.id.to_text());
     reply.array(pairs.len() * 2);
     for (field, value) in pairs {
-        reply.bulk(field.bytes());
-        reply.bulk(value.bytes());
+        field.write_to(reply);
+        value.write_to(reply);
     }
 }
 

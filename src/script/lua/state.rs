@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 use super::stack::Stack;
 use crate::script::context::Context;
 use crate::script::{Host, debug};
+use crate::store::cache_lines::prefetch_at;
 
 /// LuaJIT is built without its FFI, but mlua's safe API, which runs scenario files, links to this.
 // SAFETY: that build of LuaJIT defines no symbol of this name, and mlua declares this signature.
@@ -184,7 +185,9 @@ impl SpareBlocks {
         let list = self.list(size).filter(|list| !list.get().is_null())?;
         self.bytes.set(self.bytes.get() - size.next_multiple_of(SIZE_STEP));
         // SAFETY: a block in a list starts with the address of the next.
-        Some(list.replace(unsafe { *list.get().cast() }))
+        let next: *mut c_void = unsafe { *list.get().cast() };
+        prefetch_at(next.cast());
+        Some(list.replace(next))
     }
 
     /// # Safety

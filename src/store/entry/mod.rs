@@ -120,10 +120,30 @@ impl Entry {
     /// The entry must have the form and the room for `contents`, and hold nothing to be dropped.
     #[inline(always)]
     unsafe fn write_value(&mut self, contents: Contents<'_>) {
-        let (form, mut at) = (self.header().form, self.at::<u8>(self.value_at()));
+        let at = self.at::<u8>(self.value_at());
         // SAFETY: the caller vouches for the room, and `value_offset` has aligned a `Value`.
         unsafe {
             match contents {
+                Contents::Int(_) | Contents::Inline(_) => self.write_unheld(&contents),
+                Contents::Value(Value::Hash(hash)) => at.cast::<Hash>().write(hash),
+                Contents::Value(Value::List(list)) => at.cast::<List>().write(list),
+                Contents::Value(Value::Set(set)) => at.cast::<Set>().write(set),
+                Contents::Value(Value::SortedSet(set)) => at.cast::<SortedSet>().write(set),
+                Contents::Value(Value::Stream(stream)) => at.cast::<Stream>().write(stream),
+                Contents::Value(string @ (Value::String(_) | Value::SharedString(_))) => {
+                    at.cast::<Value>().write(string);
+                }
+            }
+        }
+    }
+
+    /// The part of [`Self::write_value`] for an integer or an inline string, with the same duties.
+    #[inline(always)]
+    unsafe fn write_unheld(&mut self, contents: &Contents<'_>) {
+        let (form, mut at) = (self.header().form, self.at::<u8>(self.value_at()));
+        // SAFETY: the caller vouches for the room.
+        unsafe {
+            match *contents {
                 Contents::Int(number) if form == form::INT_32 => {
                     at.cast::<i32>().write_unaligned(number as i32);
                 }
@@ -135,14 +155,7 @@ impl Entry {
                     }
                     at.copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
                 }
-                Contents::Value(Value::Hash(hash)) => at.cast::<Hash>().write(hash),
-                Contents::Value(Value::List(list)) => at.cast::<List>().write(list),
-                Contents::Value(Value::Set(set)) => at.cast::<Set>().write(set),
-                Contents::Value(Value::SortedSet(set)) => at.cast::<SortedSet>().write(set),
-                Contents::Value(Value::Stream(stream)) => at.cast::<Stream>().write(stream),
-                Contents::Value(string @ (Value::String(_) | Value::SharedString(_))) => {
-                    at.cast::<Value>().write(string);
-                }
+                Contents::Value(_) => unreachable!("it is held"),
             }
         }
     }
@@ -307,14 +320,14 @@ impl Entry {
 
     /// Replaces the string and the expiry time with ones that [fit](Self::fits).
     #[inline(always)]
-    pub(super) fn overwrite(&mut self, contents: Contents<'_>, expiry: Option<Millis>) {
-        assert!(self.fits(&contents, expiry));
+    pub(super) fn overwrite(&mut self, contents: &Contents<'_>, expiry: Option<Millis>) {
+        assert!(self.fits(contents, expiry));
         // SAFETY: the entry has the shape for them, and holds no value that would need dropping.
         unsafe {
             if let Some(time) = expiry {
                 self.at::<Millis>(self.key_end()).write_unaligned(time);
             }
-            self.write_value(contents);
+            self.write_unheld(contents);
         }
     }
 

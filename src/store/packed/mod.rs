@@ -135,7 +135,7 @@ impl Packed {
     }
 
     /// Turns `place` into `size` bytes for the caller to fill.
-    #[inline]
+    #[inline(always)]
     fn make_room(
         &mut self,
         place: Range<usize>,
