@@ -217,6 +217,23 @@ fn info_counts_what_expires_and_subscribers_hear_of_it() {
 }
 
 #[test]
+fn an_event_names_the_soonest_field_first() {
+    let server = ClockedServer::stopped();
+    let (mut client, mut listener) = (server.connect(), server.connect());
+    client.run("CONFIG SET notify-keyspace-events hT").assert_ok();
+    listener.run("SUBSCRIBE __subkeyevent@0__:hexpired");
+    for kept in ["packed".into(), "table".repeat(2000)] {
+        client.run(&format!("HSET h kept {kept} a 1 b 1 c 1 d 1"));
+        for (time, field) in (1..).zip(["c", "a", "d", "b"]) {
+            client.run(&format!("HPEXPIRE h {time} FIELDS 1 {field}")).assert_is("[1]");
+        }
+        server.clock.jump(Duration::from_millis(10));
+        client.run("HLEN h");
+        assert_eq!(listener.read().items().unwrap()[2].text(), "1:h|1:c,1:a,1:d,1:b");
+    }
+}
+
+#[test]
 fn the_expiry_of_a_field_is_no_use_of_its_key() {
     let server = ClockedServer::stopped();
     let mut client = server.connect();

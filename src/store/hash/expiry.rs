@@ -230,18 +230,26 @@ impl Edit<'_, Hash> {
             return;
         };
         // The latest tend to be the last in the array, so that no others have to move.
-        let mut fields = large.take_expiries(expired - count..expired);
+        let soonest_first = large.take_expiries(expired - count..expired);
         // From the last position down, none of them moves before its turn.
-        fields.sort_unstable_by_key(|&(at, _)| Reverse(at));
-        prefetch_removals(large, &fields);
-        fields.iter().for_each(|&(at, time)| self.record(Undo::HadExpiry(at, Some(time))));
-        for (at, _) in fields {
-            let Form::Large(large) = &self.0 else { unreachable!("a large form stays large") };
-            large.name(at).clone_into(&mut name);
-            let slot = Slot { field: &name, hash: hash_bytes(&name), found: Some(at..at + 1) };
-            self.remove_uncounted(slot);
+        let mut last_first = soonest_first.clone();
+        last_first.sort_unstable_by_key(|&(at, _)| Reverse(at));
+        prefetch_removals(large, &last_first);
+        for (at, time) in soonest_first {
+            self.record(Undo::HadExpiry(at, Some(time)));
+            self.copy_name(at, &mut name);
             self.notify_field("hexpired", &name);
         }
+        for (at, _) in last_first {
+            self.copy_name(at, &mut name);
+            let slot = Slot { field: &name, hash: hash_bytes(&name), found: Some(at..at + 1) };
+            self.remove_uncounted(slot);
+        }
+    }
+
+    fn copy_name(&self, at: usize, name: &mut Vec<u8>) {
+        let Form::Large(large) = &self.0 else { unreachable!("a large form stays large") };
+        large.name(at).clone_into(name);
     }
 }
 
