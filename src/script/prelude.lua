@@ -150,7 +150,8 @@ end
 -- Helpers that the source pass inserts calls to ---------------------------------------------------
 
 local HELPERS = '\128'
--- LuaJIT's own tonumber is the quicker one for a number, and ours for a string.
+-- LuaJIT's own tonumber is the quicker one for a number, and ours for a string. It is a global and
+-- a helper, since the source pass may also have moved the same call to the helpers.
 local for_numbers = { ['tonumber' .. HELPERS] = tonumber }
 local helpers = merge({ select = select }, native.redis_for_tonumber, for_numbers)
 
@@ -311,6 +312,13 @@ local inputs = { KEYS = {}, ARGV = {} }
 local loading_redis = strict(merge(pick(native, 'register_function'), pick(native.redis, [[log
   LOG_DEBUG LOG_VERBOSE LOG_NOTICE LOG_WARNING REDIS_VERSION REDIS_VERSION_NUM
   SERVER_NAME VALKEY_VERSION VALKEY_VERSION_NUM]])))
+-- A library has no standard functions while it loads, so it has no helpers in their place either.
+local global_behind = { max = 'math', min = 'math', insert = 'table' }
+local loading_helpers = setmetatable({ select = select }, {
+  __index = function(globals, name)
+    return base.refuse_missing_global(globals, global_behind[name] or name)
+  end,
+})
 local loading_view = view(loading_redis)
 local guarded_loading_globals = strict({ redis = loading_view, server = loading_view })
 local plain_function_globals = plain_globals(native.redis)
@@ -325,7 +333,7 @@ function exports.new_library_environment(needs_guards)
   if needs_guards then
     return environment_showing(guarded_loading_globals)
   end
-  return strict({ redis = loading_redis, server = loading_redis, [HELPERS] = helpers })
+  return strict({ redis = loading_redis, server = loading_redis, [HELPERS] = loading_helpers })
 end
 
 function exports.open_library_environment(environment, needs_guards)

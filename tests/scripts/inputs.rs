@@ -141,7 +141,32 @@ fn tonumber_is_the_same_function_wherever_the_code_is_compiled() {
     for script in [format!("return {sum}"), format!("return loadstring([[return {sum}]])()")] {
         client.call(&["EVAL", &script, "1", "k", "0x2"]).assert_is("42");
     }
-    let library =
-        "#!lua name=early\nlocal function f() return tonumber(redis.call('TIME')) end f()";
-    client.call(&["FUNCTION", "LOAD", library]).assert_error_contains("variable 'tonumber'");
+}
+
+#[test]
+fn a_library_has_no_standard_functions_while_it_loads() {
+    let server = TestServer::start(&[]);
+    let mut client = server.connect();
+    let calls = [
+        ("tonumber(redis.call('TIME'))", "tonumber"),
+        ("tonumber('1')", "tonumber"),
+        ("math.max(1, 2)", "math"),
+        ("math.min(1, 2)", "math"),
+        ("table.insert({}, 1)", "table"),
+    ];
+    // A loop has calls compiled another way, and `_G` has the library see read-only views.
+    for (before, after) in [("", ""), ("for i = 1, 2 do", "end")] {
+        for unused in ["", "local function f() _G.x = 1 end"] {
+            for (call, global) in calls {
+                let library = format!("#!lua name=l\n{before} local x = {call} {after} {unused}");
+                client.call(&["FUNCTION", "LOAD", &library]).assert_error_contains(&format!(
+                    "user_function:2: Script attempted to access nonexistent global variable '{global}'"
+                ));
+            }
+        }
+    }
+    let library = "#!lua name=l
+        redis.register_function('f', function() for i = 1, 2 do return math.max(tonumber('7'), i) end end)";
+    client.call(&["FUNCTION", "LOAD", library]).assert_is("\"l\"");
+    client.run("FCALL f 0").assert_is("7");
 }
