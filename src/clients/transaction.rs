@@ -98,6 +98,8 @@ impl Transaction {
         Ok(())
     }
 
+    /// The earlier part of `latest` belongs to transactions that have ended. A request that was not
+    /// queued cannot be in the later part, since only an aborted transaction, which is empty, drops one.
     #[inline]
     fn uncopied<'l, 'a>(&self, latest: &'l [Args<'a>]) -> &'l [Args<'a>] {
         &latest[latest.len() - (self.commands.len() - self.copied.len())..]

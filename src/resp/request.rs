@@ -148,7 +148,8 @@ fn parse_usual<'a>(
 /// Reads a header of this kind with up to four digits, and gives what follows it.
 #[inline(always)]
 fn usual_length(kind: u8, input: &[u8]) -> Option<(usize, &[u8])> {
-    // A header with one digit differs from that of 0 only in its second byte, by that digit.
+    // A header with one digit differs from that of 0 only in its second byte, by that digit. The
+    // rotation makes that byte the lowest, so a difference in any other gives more than 9.
     let (header, rest) = input.split_first_chunk()?;
     let zero = u32::from_le_bytes([kind, b'0', b'\r', b'\n']);
     if let length @ ..=9 = u32::from_le_bytes(*header).wrapping_sub(zero).rotate_right(8) {

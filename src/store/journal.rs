@@ -82,7 +82,7 @@ pub(super) enum Undo {
 }
 
 impl Undo {
-    /// Whether a commit need only drop it.
+    /// Whether a commit need only drop it. [`Tx::dispose_of_undo`] sees only units with another kind.
     #[inline]
     fn is_plain(&self) -> bool {
         match self {

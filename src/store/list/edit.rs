@@ -224,7 +224,8 @@ impl Edit<'_, List> {
             Undo::Spliced(at as u32, list.0.change(at, splice))
         } else if size > CHUNK_BYTES {
             // A long element stays where it is, alone.
-            let at = at + usize::from(place.end == list.0.get(at).place().end);
+            let goes_after_it = place.end == list.0.get(at).place().end;
+            let at = at + usize::from(goes_after_it);
             list.0.insert(at, Chunk::of(&[element]));
             Undo::Added(at)
         } else {
