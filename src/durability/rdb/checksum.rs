@@ -1,18 +1,17 @@
 //! The CRC-64 that ends a file or a payload.
 
-use crc::{CRC_64_REDIS, Crc, Digest, Table};
+use crc_fast::CrcAlgorithm::Crc64Redis;
+use crc_fast::Digest;
 
 use super::format::records;
 
-static CRC_64: Crc<u64, Table<16>> = Crc::<u64, Table<16>>::new(&CRC_64_REDIS);
-
 /// Is shown every byte of a file in order, and then gives the bytes that end it.
 #[derive(Clone)]
-pub struct Checksum(Digest<'static, u64, Table<16>>);
+pub struct Checksum(Digest);
 
 impl Default for Checksum {
     fn default() -> Self {
-        Self(CRC_64.digest())
+        Self(Digest::new(Crc64Redis))
     }
 }
 
@@ -34,6 +33,6 @@ impl Checksum {
     }
 
     pub(super) fn of(bytes: &[u8]) -> u64 {
-        CRC_64.checksum(bytes)
+        crc_fast::checksum(Crc64Redis, bytes)
     }
 }
