@@ -221,7 +221,7 @@ fn delete(hash: &mut Edit<'_, Hash>, slot: Slot<'_>, field: &[u8]) -> bool {
 
 fn hdel(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     reply.count(tx.edit_fields(args[1], args[2..].iter().copied(), |hash| {
-        args[2..].iter().filter(|field| delete(hash, hash.slot(field), field)).count()
+        hash.count_named(&args[2..], |hash, field| delete(hash, hash.slot(field), field))
     })?);
     Ok(())
 }
@@ -251,10 +251,10 @@ fn hgetdel(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let fields = counted_fields(args).map_err(|error| unless_wrong_type(tx, args[1], error))?;
     reply.array(fields.len());
     Ok(tx.edit_fields(args[1], fields.iter().copied(), |hash| {
-        for field in fields {
+        hash.count_named(fields, |hash, field| {
             let slot = hash.slot(field);
             Text::write_or_null(hash.value(&slot), reply);
-            delete(hash, slot, field);
-        }
+            delete(hash, slot, field)
+        });
     })?)
 }

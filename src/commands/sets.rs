@@ -10,7 +10,7 @@ use super::{
 };
 use crate::resp::Reply;
 use crate::store::set::Set;
-use crate::store::{Collection, EventClass, PackLimits, Text, Tx};
+use crate::store::{Collection, EventClass, Lookahead, PackLimits, Text, TextSet, Tx};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
@@ -84,10 +84,9 @@ fn sadd(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 }
 
 fn srem(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
-    let members = args[2..].iter();
-    reply.count(
-        tx.edit_as::<Set, _>("srem", args[1], |set| members.filter(|old| set.remove(old)).count())?,
-    );
+    reply.count(tx.edit_as::<Set, _>("srem", args[1], |set| {
+        set.count_named(&args[2..], |set, member| set.remove(member))
+    })?);
     Ok(())
 }
 
@@ -153,7 +152,8 @@ fn sismember(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
 fn smismember(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     let set = read(tx, args[1])?;
     reply.array(args.len() - 2);
-    args[2..].iter().for_each(|member| reply.flag(set.contains(Text::Bytes(member))));
+    let members = Lookahead::new(set, args[2..].iter()).of(args[2..].iter());
+    members.for_each(|member| reply.flag(set.contains(Text::Bytes(member))));
     Ok(())
 }
 
@@ -197,22 +197,80 @@ fn distinct<'a>(sets: impl IntoIterator<Item = &'a Set>) -> Sets<'a> {
     sets
 }
 
+/// The members of `set`, to be looked up in the first of `others`.
+fn members_for<'a>(set: &'a Set, others: &[&'a Set]) -> impl Iterator<Item = Text<'a>> + use<'a> {
+    let other = others.first().copied().unwrap_or_else(|| Set::empty());
+    Lookahead::new(other, set.iter().map(Text::bytes)).of(set.iter())
+}
+
+/// Whether to copy `set` into a hash table before asking it about this many members.
+fn is_worth_indexing(set: &Set, questions: usize) -> bool {
+    set.is_packed() && questions > 16
+}
+
 /// The members of the smallest set that all the others have.
 fn shared(sets: Sets<'_>) -> impl Iterator<Item = Text<'_>> {
     let mut others = distinct(sets);
     others.sort_by_key(|set| set.len());
     let smallest = others.remove(0);
-    smallest.iter().filter(move |member| others.iter().all(|set| set.contains(*member)))
+    let indexes = others.first().is_some_and(|set| is_worth_indexing(set, smallest.len()));
+    let index = indexes.then(|| TextSet::from_iter(others.remove(0).iter()));
+    members_for(smallest, &others).filter(move |member| {
+        index.as_ref().is_none_or(|index| index.contains(member))
+            && others.iter().all(|set| set.contains(*member))
+    })
+}
+
+/// A new set, before it is built.
+struct Combined<'a> {
+    /// A large set that it includes whole, or an empty one.
+    base: &'a Set,
+    /// The other members, each once.
+    members: Vec<Text<'a>>,
+    /// They decide the order of a small set.
+    limits: PackLimits,
+}
+
+impl<'a> Combined<'a> {
+    fn of(members: Vec<Text<'a>>, limits: PackLimits) -> Self {
+        Self { base: Set::empty(), members, limits }
+    }
+
+    fn build(self) -> Set {
+        if self.base.is_empty() {
+            return Set::of_distinct(self.members, &self.limits);
+        }
+        let mut set = self.base.clone();
+        self.members.into_iter().for_each(|member| _ = set.insert(member));
+        set
+    }
 }
 
 /// As in Redis, the members keep their order unless they are all integers.
-fn intersection(sets: Sets<'_>, limits: &PackLimits) -> Set {
+fn intersection<'a>(sets: Sets<'a>, limits: &PackLimits) -> Combined<'a> {
     let members: Vec<_> = shared(sets).collect();
-    Set::packed(&members, limits).unwrap_or_else(|| Set::of_members(members, limits))
+    let sorts = members.len() <= limits.set_ints && members.iter().all(|it| it.as_int().is_some());
+    Combined::of(members, if sorts { *limits } else { limits.without_sorting() })
 }
 
-fn union(sets: Sets<'_>, limits: &PackLimits) -> Set {
-    Set::of_members(distinct(sets).iter().flat_map(|set| set.iter()), limits)
+fn union<'a>(sets: Sets<'a>, limits: &PackLimits) -> Combined<'a> {
+    let sets = distinct(sets);
+    let large = sets.iter().filter(|set| !set.is_packed() && set.len() > limits.most_set_members());
+    let base = large.max_by_key(|set| set.len()).copied().unwrap_or_else(|| Set::empty());
+    let others = || sets.iter().filter(|set| !std::ptr::eq(**set, base));
+    let (mut seen, mut members) = (TextSet::default(), Vec::new());
+    // The members of one set differ anyway.
+    let may_repeat = others().count() > 1;
+    if may_repeat {
+        seen.reserve(2 * others().map(|set| set.len()).max().unwrap_or(0));
+    }
+    for set in others() {
+        let is_new = |member: &Text<'a>| {
+            (base.is_empty() || !base.contains(*member)) && (!may_repeat || seen.insert(*member))
+        };
+        members.extend(members_for(set, &[base]).filter(is_new));
+    }
+    Combined { base, members, limits: *limits }
 }
 
 /// Whether Redis makes a difference by copying the first set and then removing members, rather
@@ -223,22 +281,23 @@ fn is_made_by_removing(sets: &[&Set]) -> bool {
     sets[0].len() * existing.clone().count() / 2 > existing.map(|set| set.len()).sum()
 }
 
-fn difference(sets: Sets<'_>, limits: &PackLimits) -> Set {
-    let (first, mut others) = (sets[0], distinct(sets[1..].iter().copied()));
-    others.retain(|set| !set.is_empty());
-    // Many small sets are cheaper to merge than to ask one by one about each member.
-    let is_small = |set: &Set| others.len() > 2 && set.len() < first.len() / 4;
-    let (small, large): (Sets<'_>, Sets<'_>) =
-        others.iter().copied().partition(|set| is_small(set));
-    let merged = union(small, &PackLimits::DEFAULT);
-    let excluded = || large.iter().copied().chain([&merged]);
-    let stays = |member: &Text<'_>| !excluded().any(|set| set.contains(*member));
+fn difference<'a>(sets: Sets<'a>, limits: &PackLimits) -> Combined<'a> {
+    let (first, others) = (sets[0], distinct(sets[1..].iter().copied()));
+    // Small sets are cheaper to merge than to ask one by one about each member.
+    let is_small = |set: &&Set| set.len() < first.len() / 4 || is_worth_indexing(set, first.len());
+    let (small, large): (Sets<'_>, Sets<'_>) = others.into_iter().partition(is_small);
+    let mut merged = TextSet::default();
+    small.iter().for_each(|set| merged.extend(set.iter()));
+    let stays = |member: &Text<'_>| {
+        !merged.contains(member) && !large.iter().any(|set| set.contains(*member))
+    };
     if first.is_packed() && is_made_by_removing(&sets) {
-        let copy = Set::of_members(first.iter(), limits);
-        let limits = if copy.is_sorted() { *limits } else { limits.without_sorting() };
-        return Set::of_members(copy.iter().filter(stays), &limits);
+        let mut copy = Vec::from_iter(first.iter());
+        let is_sorted = Set::sort_as_added(&mut copy, limits);
+        copy.retain(stays);
+        return Combined::of(copy, if is_sorted { *limits } else { limits.without_sorting() });
     }
-    Set::of_members(first.iter().filter(stays), limits)
+    Combined::of(members_for(first, &large).filter(stays).collect(), *limits)
 }
 
 fn sinter(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
@@ -263,10 +322,13 @@ fn sintercard(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     Ok(())
 }
 
-type Combine = fn(Sets<'_>, &PackLimits) -> Set;
+type Combine = for<'a> fn(Sets<'a>, &PackLimits) -> Combined<'a>;
 
 fn list(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, combine: Combine) -> CommandResult {
-    answer_set(&combine(read_all(tx, &args[1..])?, tx.pack_limits()), reply);
+    let Combined { base, mut members, limits } =
+        combine(read_all(tx, &args[1..])?, tx.pack_limits());
+    Set::sort_as_added(&mut members, &limits);
+    answer_members(base.iter().chain(members), Reply::set, reply);
     Ok(())
 }
 
@@ -277,7 +339,7 @@ fn store(
     combine: Combine,
     event: &str,
 ) -> CommandResult {
-    let set = combine(read_all(tx, &args[2..])?, tx.pack_limits());
+    let set = combine(read_all(tx, &args[2..])?, tx.pack_limits()).build();
     reply.count(set.len());
     store_computed(tx, event, args[1], (!set.is_empty()).then(|| set.into()), &args[2..], &args);
     Ok(())

@@ -21,6 +21,13 @@ fn rehash(items: &Pairs) -> impl Fn(&u32) -> Prehash {
 }
 
 impl Dense {
+    /// The names must differ. Their values are empty.
+    pub fn of_names(names: impl Iterator<Item: AsRef<[u8]>>) -> Self {
+        let mut items = Pairs::default();
+        let count = names.map(|name| items.push((name.as_ref(), &[][..]))).count();
+        Self { index: Table::of_numbers(count, rehash(&items)), items }
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.index.len()

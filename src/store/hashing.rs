@@ -10,11 +10,12 @@ use std::sync::LazyLock;
 
 use aes::cipher::{BlockCipherEncrypt, KeyInit};
 use aes::{Aes128Enc, Block};
+use arrayvec::ArrayVec;
 use foldhash::{SharedSeed, fast::FoldHasher};
 
 /// A command or a script hashes each of its keys several times, and AES is the slower step.
 const CACHE_BITS: u32 = 10;
-const BLOCKS_AT_ONCE: usize = 64;
+pub const BLOCKS_AT_ONCE: usize = 64;
 
 static CIPHER: LazyLock<Aes128Enc> = LazyLock::new(|| {
     let mut key = [0; 16];
@@ -83,6 +84,13 @@ pub fn finish_all(prehashes: &[Prehash], mut found: impl FnMut(u64)) {
             }
         });
     }
+}
+
+/// [`finish_all`] for the first [`BLOCKS_AT_ONCE`] of these names, which will soon be looked up.
+#[inline(never)]
+pub fn hash_ahead(names: impl Iterator<Item: AsRef<[u8]>>, found: impl FnMut(u64)) {
+    let prehashes = names.take(BLOCKS_AT_ONCE).map(|name| Prehash::of(name.as_ref()));
+    finish_all(&ArrayVec::<_, BLOCKS_AT_ONCE>::from_iter(prehashes), found);
 }
 
 /// Both steps, under secrets that are new at each start.

@@ -316,10 +316,10 @@ impl Tx {
                 Undo::Displaced(entry) if entry.is_slow_to_free() => {
                     self.free_in_background(entry.memory_usage(), entry);
                 }
-                Undo::Edited {
-                    step: Step::SortedSet(sorted_set::Undo::Replaced(emptied)), ..
-                } if emptied.len() > reclaim::MANY_ITEMS => {
-                    self.free_in_background(emptied.memory_usage(), emptied);
+                Undo::Edited { step: Step::SortedSet(sorted_set::Undo::Replaced(old)), .. }
+                    if old.len() > reclaim::MANY_ITEMS =>
+                {
+                    self.free_in_background(old.memory_usage(), old);
                 }
                 Undo::FieldsExpired { fields, .. } => self.counters.expired_fields += fields as u64,
                 Undo::Flushed(db) => {

@@ -44,11 +44,10 @@ impl Default for Form {
 }
 
 impl Form {
-    /// The large form of a set.
+    /// The large form of a set. The members must differ.
     pub fn large<'a>(members: impl Iterator<Item = Text<'a>>) -> Self {
-        let mut large = UnalignedBox::<Large>::default();
-        members.for_each(|member| large.push((&*member.bytes(), &[][..])));
-        Self::Large(large)
+        let items = Dense::of_names(members.map(Text::bytes));
+        Self::Large(UnalignedBox::new(Large { items, expiries: None }))
     }
 
     #[inline]

@@ -53,7 +53,7 @@ pub use journal::{ChangedKey, Savepoint, UndoBuffer, UndoBytes};
 pub use observed::{Observed, ObservedKey};
 pub use pack_limits::PackLimits;
 pub use pieces::{Piece, SnapshotEncoder};
-pub use prefetch::Prefetch;
+pub use prefetch::{Lookahead, Prefetch};
 pub use primitives::Expiry;
 pub use reclaim::{
     bytes_being_freed, in_background as free_in_background, release_pages_in_background,
@@ -62,7 +62,7 @@ pub use reclaim::{lazy_free_counts, reset_lazy_free_count};
 pub use table::Table;
 pub use tx::{Counters, Tx};
 pub use usage::Usage;
-pub use value::{Collection, Kind, Text, TextBytes, Value, ValueRef, Variant, WrongType};
+pub use value::{Collection, Kind, Text, TextBytes, TextSet, Value, ValueRef, Variant, WrongType};
 
 pub use crate::config::EventClass;
 

@@ -46,6 +46,11 @@ impl PackLimits {
         }
     }
 
+    /// A set of more members than this is never packed.
+    pub fn most_set_members(&self) -> usize {
+        self.set_ints.max(self.set_members)
+    }
+
     /// Limits under which a new set keeps even integers in the order in which they come.
     pub fn without_sorting(self) -> Self {
         Self { set_ints: 0, ..self }

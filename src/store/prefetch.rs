@@ -6,8 +6,8 @@
 
 use arrayvec::ArrayVec;
 
-use super::hashing::{Prehash, finish_all};
-use super::{Entry, Tx, ValueRef};
+use super::hashing::{BLOCKS_AT_ONCE, Prehash, finish_all, hash_ahead};
+use super::{Collection, Edit, Entry, Tx, ValueRef};
 use crate::memory;
 
 /// So few keys or items stay in the processor's cache anyway.
@@ -70,6 +70,62 @@ impl Tx {
             keys.take(MAX_NAMES).for_each(|key| names.add(key, &[]));
             self.load_ahead(self.selected, &names);
         }
+    }
+}
+
+/// Whether one command that reaches `count` items of a collection of `len` should prefetch them.
+/// A smaller collection is soon all in the cache, and then that only adds work.
+#[inline]
+pub(super) fn is_worth_looking_ahead(count: usize, len: usize) -> bool {
+    count >= 8 && len > 16 * STAYS_CACHED
+}
+
+/// For one command that looks up many items of a collection.
+pub struct Lookahead<'a, T, N> {
+    collection: &'a T,
+    /// Those that are not loaded yet.
+    names: N,
+    loaded: usize,
+}
+
+impl<'a, T: Collection, N: ExactSizeIterator<Item: AsRef<[u8]>>> Lookahead<'a, T, N> {
+    #[inline]
+    pub fn new(collection: &'a T, names: N) -> Self {
+        let is_worth_it = is_worth_looking_ahead(names.len(), collection.len());
+        Self { collection, names, loaded: if is_worth_it { 0 } else { usize::MAX } }
+    }
+
+    /// Call it before each lookup.
+    #[inline]
+    fn advance(&mut self) {
+        if self.loaded == 0 {
+            hash_ahead(&mut self.names, |hash| self.collection.prefetch_item(hash));
+            self.loaded = BLOCKS_AT_ONCE;
+        }
+        self.loaded -= 1;
+    }
+
+    /// Passes on items that stand for the names, one for one.
+    #[inline]
+    pub fn of<I: Iterator>(mut self, items: I) -> impl Iterator<Item = I::Item> {
+        items.inspect(move |_| self.advance())
+    }
+}
+
+impl<T: Collection> Edit<'_, T> {
+    /// Calls `change` with each name, looking ahead, and counts the times that it gives true.
+    #[inline]
+    pub fn count_named(
+        &mut self,
+        names: &[&[u8]],
+        mut change: impl FnMut(&mut Self, &[u8]) -> bool,
+    ) -> usize {
+        let mut count = 0;
+        for names in names.chunks(BLOCKS_AT_ONCE) {
+            Lookahead::new(&**self, names.iter()).advance();
+            count += names.iter().filter(|name| change(self, name)).count();
+        }
+        count
     }
 }
 

@@ -66,14 +66,20 @@ impl Set {
         fits.then(|| Self(Form::Packed(Packed::of(&items()))))
     }
 
-    /// The set that adding these one by one makes.
-    pub fn of_members<'a>(
-        members: impl IntoIterator<Item = Text<'a>>,
-        limits: &PackLimits,
-    ) -> Self {
-        let mut set = Self::default();
-        members.into_iter().for_each(|member| _ = set.add(member, limits, &mut UndoWriter::none()));
-        set
+    /// The set that adding these one by one would make. They must differ.
+    pub fn of_distinct(mut members: Vec<Text<'_>>, limits: &PackLimits) -> Self {
+        Self::sort_as_added(&mut members, limits);
+        Self::packed(&members, limits).unwrap_or_else(|| Self(Form::large(members.into_iter())))
+    }
+
+    /// Orders members as a set does that is given them one by one: it keeps integers sorted until
+    /// something else comes. True means that nothing else came.
+    pub fn sort_as_added(members: &mut [Text<'_>], limits: &PackLimits) -> bool {
+        let sortable = members.iter().take(limits.set_ints);
+        let mut ints = Vec::from_iter(sortable.map_while(|member| member.as_int()));
+        ints.sort_unstable();
+        members.iter_mut().zip(&ints).for_each(|(member, &int)| *member = Text::Int(int));
+        ints.len() == members.len()
     }
 
     /// Adds to a set that is not under a key yet, and says whether the member is new.
@@ -147,7 +153,9 @@ fn widened(packed: &Packed, number: i64) -> Packed {
 
 impl<'a> FromIterator<Text<'a>> for Set {
     fn from_iter<I: IntoIterator<Item = Text<'a>>>(members: I) -> Self {
-        Self::of_members(members, &PackLimits::DEFAULT)
+        let mut set = Self::default();
+        members.into_iter().for_each(|member| _ = set.insert(member));
+        set
     }
 }
 
@@ -164,7 +172,7 @@ impl Edit<'_, Set> {
         // As in Redis, a new set that is given too many to keep sorted never starts sorting them.
         let is_unsorted = self.is_new() && members.len() > self.limits.set_ints;
         let limits = if is_unsorted { &self.limits.without_sorting() } else { self.limits };
-        members.iter().filter(|member| self.add_within(member, limits)).count()
+        self.count_named(members, |set, member| set.add_within(member, limits))
     }
 
     #[inline]

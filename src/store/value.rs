@@ -280,6 +280,31 @@ impl<'a> Text<'a> {
     }
 }
 
+impl PartialEq for Text<'_> {
+    #[inline]
+    fn eq(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Bytes(bytes), Self::Bytes(other)) => bytes == other,
+            _ => self.as_int() == other.as_int(),
+        }
+    }
+}
+
+impl Eq for Text<'_> {}
+
+impl std::hash::Hash for Text<'_> {
+    #[inline]
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        match self.as_int() {
+            Some(number) => hasher.write_i64(number),
+            None => hasher.write(&self.bytes()),
+        }
+    }
+}
+
+/// For sets that last one command. Nobody sees their hashes or their order, so a quick hash will do.
+pub type TextSet<'a> = std::collections::HashSet<Text<'a>, foldhash::fast::RandomState>;
+
 /// The bytes of a [`Text`].
 #[derive(Clone, Debug)]
 pub enum TextBytes<'a> {

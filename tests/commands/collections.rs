@@ -187,6 +187,55 @@ fn a_set_matches_its_model_and_rolls_back_exactly_in_each_form() {
 }
 
 #[test]
+fn sets_of_every_size_combine_as_their_models_do() {
+    let server = TestServer::start(&[]);
+    let (mut client, mut rng) = (server.connect(), Rng::with_seed(5));
+    let mut sets = vec![("missing".to_string(), BTreeSet::new())];
+    for (len, prefix) in [(9, "m"), (90, "m"), (90, ""), (400, ""), (900, ""), (900, "m")] {
+        let members = Vec::from_iter((0..len).map(|_| format!("{prefix}{}", rng.usize(..2 * len))));
+        call(&mut client, &format!("SADD {prefix}{len}"), &members);
+        sets.push((format!("{prefix}{len}"), BTreeSet::from_iter(members)));
+    }
+    for _ in 0..150 {
+        let picked = Vec::from_iter((0..rng.usize(1..5)).map(|_| rng.choice(&sets).unwrap()));
+        let keys = Vec::from_iter(picked.iter().map(|(key, _)| key));
+        for name in ["SUNION", "SINTER", "SDIFF"] {
+            let model = picked[1..].iter().fold(picked[0].1.clone(), |all, (_, set)| match name {
+                "SUNION" => &all | set,
+                "SINTER" => &all & set,
+                _ => &all - set,
+            });
+            call(&mut client, &format!("{name}STORE out"), &keys);
+            for reply in [call(&mut client, name, &keys), client.run("SMEMBERS out")] {
+                let mut members = texts(&reply);
+                members.sort();
+                assert!(members.iter().eq(&model), "{name} {keys:?}");
+            }
+            let removed = call(&mut client, "SREM out none", &Vec::from_iter(&model));
+            assert_eq!(removed.int(), model.len() as i64);
+        }
+    }
+}
+
+#[test]
+fn commands_that_look_ahead_in_a_huge_set_reach_each_member_once() {
+    let server = TestServer::start(&[]);
+    let mut client = server.connect();
+    let multiples = |of| Vec::from_iter((0..100_000).step_by(of).map(|number| number.to_string()));
+    call(&mut client, "SADD twos", &multiples(2)).assert_is("50000");
+    call(&mut client, "SADD threes", &multiples(3)).assert_is("33334");
+    client.run("SINTERSTORE sixes twos threes").assert_is("16667");
+    client.run("SUNIONSTORE either twos threes").assert_is("66667");
+    client.run("SDIFFSTORE out twos threes").assert_is("33333");
+    client.run("ZUNIONSTORE sorted 1 twos").assert_is("50000");
+    client.run("ZINTERCARD 2 threes sorted").assert_is("16667");
+    client.run("ZDIFFSTORE out 2 threes sorted").assert_is("16667");
+    call(&mut client, "SREM either", &multiples(6)).assert_is("16667");
+    client.run("ZREMRANGEBYRANK sorted 0 9999").assert_is("10000");
+    call(&mut client, "ZREM sorted", &multiples(2)).assert_is("40000");
+}
+
+#[test]
 fn a_scan_misses_no_member_that_stays_while_others_come_and_go() {
     let server = TestServer::start(&[]);
     let (mut client, mut rng) = (server.connect(), Rng::with_seed(4));

@@ -122,3 +122,33 @@ fn random_picks_from_a_large_set_with_gaps_are_distinct_and_reach_every_member()
         return {distinct(50), distinct(-20000), redis.call('ZRANDMEMBER', 'z') % 2}";
     server.connect().call(&["EVAL", script, "0"]).assert_is("[50, 200, 0]");
 }
+
+#[test]
+fn a_cut_of_most_members_rolls_back_and_hides_none_of_the_rest_from_a_scan() {
+    let server = TestServer::start(&[]);
+    let mut client = server.connect();
+    for count in [10, 700, 2500] {
+        client.run("DEL z");
+        fill(&mut client, "z", 0..5000);
+        for line in ["MULTI ROLLBACK", "ZREMRANGEBYRANK z 100 4000", "ZADD z 1 new", "INCR z"] {
+            client.run(line);
+        }
+        client.run("EXEC").assert_error_contains("EXECABORT");
+        assert_eq!(texts(&mut client, "ZRANGE z 0 -1"), Vec::from_iter((0..5000).map(member)));
+
+        let (mut cursor, mut seen) = ("0".to_string(), BTreeSet::new());
+        loop {
+            let page = client.run(&format!("ZSCAN z {cursor} COUNT {count}"));
+            let [next, found] = page.items().unwrap() else { panic!("a page has two parts") };
+            seen.extend(found.items().unwrap().iter().map(Expect::text));
+            client.run("ZREMRANGEBYSCORE z 1000 3999");
+            cursor = next.text();
+            if cursor == "0" {
+                break;
+            }
+        }
+        let rest = Vec::from_iter((0..1000).chain(4000..5000).map(member));
+        assert_eq!(texts(&mut client, "ZRANGE z 0 -1"), rest);
+        assert!(rest.iter().all(|member| seen.contains(member)));
+    }
+}

@@ -127,10 +127,11 @@ fn change_sorted_set(set: &mut Edit<'_, SortedSet>, rng: &mut Rng, grows: bool) 
     match if grows || len == 0 { 0 } else { rng.u32(..100) } {
         0..60 => _ = set.update(&member(rng), |_| Some(score)),
         60..85 => _ = set.remove(&member(rng)),
-        85..99 => {
+        85..98 => {
             let start = rng.usize(..len);
             set.remove_ranks(start..len.min(start + rng.usize(1..20)));
         }
+        98 => set.remove_ranks(len / 4..len - len / 4),
         _ => set.remove_ranks(0..len),
     }
 }

@@ -1,7 +1,9 @@
 //! Unions, intersections and differences. A plain set counts as one whose scores are all 1.
 
 use std::cmp::Ordering;
+use std::hash::BuildHasher;
 
+use foldhash::fast::RandomState;
 use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
@@ -16,7 +18,7 @@ use crate::resp::number::{format_double, parse_double};
 use crate::store::set::Set;
 use crate::store::sorted_set::SortedSet;
 use crate::store::{
-    Collection, Effects, Text, TextBytes, Tx, Value, ValueRef, Variant, hash_bytes,
+    Collection, Effects, Lookahead, Text, TextBytes, Tx, Value, ValueRef, Variant, hash_bytes,
 };
 
 #[rustfmt::skip]
@@ -107,7 +109,21 @@ impl<'a> Source<'a> {
         }
     }
 
-    fn iter(self) -> Box<dyn Iterator<Item = Scored<'a>> + 'a> {
+    /// Its items, to be looked up in `other`.
+    fn iter_for(self, other: Option<Self>) -> Box<dyn Iterator<Item = Scored<'a>> + 'a> {
+        let members = || self.iter().map(|(member, _)| member);
+        match other {
+            Some(Self::Plain(set)) if !set.is_packed() => {
+                Box::new(Lookahead::new(set, members()).of(self.iter()))
+            }
+            Some(Self::Sorted(set)) if !set.is_packed() => {
+                Box::new(Lookahead::new(set, members()).of(self.iter()))
+            }
+            _ => self.iter(),
+        }
+    }
+
+    fn iter(self) -> Box<dyn ExactSizeIterator<Item = Scored<'a>> + 'a> {
         match self {
             Self::Plain(set) => Box::new(set.iter().map(|member| (member.bytes(), 1.0))),
             Self::Sorted(set) => {
@@ -194,12 +210,14 @@ impl<'a> Inputs<'a> {
         self.put_smallest_first();
         let largest = self.sources.last().map_or(0, |(source, _)| source.len());
         let mut items = Vec::<Scored<'a>>::with_capacity(largest);
-        let mut places = HashTable::<usize>::with_capacity(largest);
+        let (mut places, hasher) =
+            (HashTable::<usize>::with_capacity(largest), RandomState::default());
+        let hash = |member: &[u8]| hasher.hash_one(member);
         for &(source, weight) in &self.sources {
             for (member, score) in source.iter() {
                 let score = zero_if_nan(self.aggregate.weigh(score, weight));
                 let is_it = |&at: &usize| items[at].0[..] == member[..];
-                match places.entry(hash_bytes(&member), is_it, |&at| hash_bytes(&items[at].0)) {
+                match places.entry(hash(&member), is_it, |&at| hash(&items[at].0)) {
                     Entry::Occupied(place) => {
                         let total = &mut items[*place.get()].1;
                         *total = self.aggregate.join(*total, score);
@@ -218,7 +236,7 @@ impl<'a> Inputs<'a> {
         self.put_smallest_first();
         let ((smallest, weight), others) = (self.sources[0], &self.sources[1..]);
         let aggregate = self.aggregate;
-        smallest.iter().filter_map(move |(member, score)| {
+        smallest.iter_for(others.first().map(|other| other.0)).filter_map(move |(member, score)| {
             let first = zero_if_nan(aggregate.weigh(score, weight));
             let total = others.iter().try_fold(first, |total, &(other, weight)| {
                 Some(aggregate.join(total, aggregate.weigh(other.score(&member)?, weight)))
@@ -244,10 +262,14 @@ impl<'a> Inputs<'a> {
             }
         }
         let is_elsewhere = |member: &[u8]| {
-            merged.find(hash_bytes(member), |other| other[..] == *member).is_some()
+            !merged.is_empty()
+                && merged.find(hash_bytes(member), |other| other[..] == *member).is_some()
                 || larger.iter().any(|other| other.score(member).is_some())
         };
-        first.iter().filter(|(member, _)| !is_elsewhere(member)).collect()
+        first
+            .iter_for(larger.first().copied())
+            .filter(|(member, _)| !is_elsewhere(member))
+            .collect()
     }
 }
 
@@ -270,7 +292,7 @@ fn combine_and_store(
     let is_portable = inputs.aggregate != Aggregate::Count;
     let items = inputs.combine(operation);
     let max_len = items.iter().map(|(member, _)| member.len()).max().unwrap_or(0);
-    let set = reply_with_size(SortedSet::with_room_for(items.len(), max_len).with(items), reply);
+    let set = reply_with_size(SortedSet::of_ordered(items.into_iter(), max_len), reply);
     let event = match operation {
         Union => "zunionstore",
         Intersection => "zinterstore",

@@ -142,7 +142,7 @@ fn write_score(reply: &mut Reply, score: Option<f64>) {
 
 fn zrem(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult {
     reply.count(tx.edit_as::<SortedSet, _>("zrem", args[1], |set| {
-        args[2..].iter().filter(|member| set.remove(member)).count()
+        set.count_named(&args[2..], |set, member| set.remove(member))
     })?);
     Ok(())
 }

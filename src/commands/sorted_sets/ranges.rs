@@ -137,14 +137,19 @@ fn zrangestore(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult 
     if !matches!(query.bounds, Bounds::Names(..)) {
         // As in Redis, only a range of ranks is counted first. That decides which -0 keep their sign.
         let count = if matches!(query.bounds, Bounds::Ranks(..)) { ranks.len() } else { 0 };
-        let copy = SortedSet::with_room_for(count, 0);
-        let copy = reply_with_size(copy.with(source.range(ranks, query.direction)), reply);
-        store_computed(tx, "zrangestore", args[1], copy, &[], &args);
+        let ascending = || source.range(ranks.clone(), Direction::Ascending);
+        let copy = if ascending().any(|(_, score)| score == 0.0 && score.is_sign_negative()) {
+            SortedSet::with_room_for(count, 0).with(source.range(ranks, query.direction))
+        } else {
+            SortedSet::of_ordered(ascending(), 0)
+        };
+        store_computed(tx, "zrangestore", args[1], reply_with_size(copy, reply), &[], &args);
         return Ok(());
     }
     // The effect uses ranks, since servers disagree on a range of names where scores differ.
     let [first, last] = [ranks.start as i64, ranks.end as i64 - 1].map(format_int);
-    let copy = reply_with_size(source.range(ranks, Direction::Ascending).collect(), reply);
+    let copy = SortedSet::of_ordered(source.range(ranks, Direction::Ascending), 0);
+    let copy = reply_with_size(copy, reply);
     store_computed(
         tx,
         "zrangestore",

@@ -1,15 +1,12 @@
 //! Reads lists, sets, hashes and sorted sets, in each of their encodings.
 
-use std::hash::BuildHasher;
-
-use hashbrown::HashTable;
-
 use super::format::types::*;
 use super::input::Input;
 use super::{Fault, intset, listpack, ziplist, zipmap};
 use crate::resp::number::{parse_double, unsigned_double_prefix};
 use crate::store::hash::{self, Hash};
-use crate::store::{PackLimits, Text, list::List, set::Set, sorted_set::SortedSet};
+use crate::store::sorted_set::{self, SortedSet};
+use crate::store::{PackLimits, Text, TextSet, list::List, set::Set};
 
 /// How a node of a list is stored.
 const ONE_ELEMENT: u64 = 1;
@@ -110,9 +107,11 @@ pub fn sorted_set(input: &mut Input<'_>, encoding: u8) -> Result<SortedSet, Faul
     let mut large = None;
     let packed = read_items(input, encoding, pack, |[member, text]| {
         let score = score(text).ok_or(Fault::Damaged("a score that is not a number"))?;
-        is_new(large.get_or_insert_with(SortedSet::large).insert(&member.bytes(), score))
+        is_new(
+            large.get_or_insert_with(sorted_set::Builder::default).insert(&member.bytes(), score),
+        )
     })?;
-    Ok(packed.or(large).unwrap_or_default())
+    Ok(packed.or(large.map(SortedSet::from)).unwrap_or_default())
 }
 
 /// Redis reads a stored score less strictly than an argument: it may be out of range, or have
@@ -196,20 +195,9 @@ fn read_part(
     Ok(())
 }
 
-/// It compares hashes, so in very rare cases it says no although the names are distinct.
 fn are_distinct<'a>(mut names: impl ExactSizeIterator<Item = Text<'a>>) -> bool {
-    // Nobody sees these hashes or the order that they give, so a quick hash will do.
-    let (mut seen, hasher) =
-        (HashTable::with_capacity(names.len()), foldhash::fast::RandomState::default());
-    names.all(|name| {
-        let hash = match name.as_int() {
-            Some(number) => hasher.hash_one(number),
-            None => hasher.hash_one(&*name.bytes()),
-        };
-        let is_new = seen.find(hash, |other| *other == hash).is_none();
-        seen.insert_unique(hash, hash, |other| *other);
-        is_new
-    })
+    let mut seen = TextSet::with_capacity_and_hasher(names.len(), Default::default());
+    names.all(|name| seen.insert(name))
 }
 
 fn unpack(packed: &[u8], encoding: u8) -> Result<Vec<Text<'_>>, Fault> {

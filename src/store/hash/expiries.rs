@@ -92,8 +92,9 @@ impl Expiries {
     /// Takes away the times of the fields at these ranks, and gives each after its position.
     pub fn take(&mut self, ranks: Range<usize>) -> Vec<(usize, Millis)> {
         let mut taken = Vec::with_capacity(ranks.len());
-        self.by_time
-            .remove_ranks(ranks, |key| taken.push((key.slot as usize, key.score as Millis)));
+        self.by_time.remove_ranks(ranks, |keys| {
+            taken.extend(keys.iter().map(|key| (key.slot as usize, key.score as Millis)))
+        });
         taken.iter().for_each(|(at, _)| self.by_position[at / CHUNK][at % CHUNK] = 0);
         self.len -= taken.len();
         taken

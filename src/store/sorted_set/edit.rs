@@ -91,7 +91,8 @@ impl Edit<'_, SortedSet> {
         if let Some(effects) = self.effects() {
             describe(&set, key, effects);
         }
-        if ranks.len() == set.len() {
+        if let Some(remainder) = set.remainder(ranks.clone()) {
+            *self.value = remainder;
             return self.record(Undo::Replaced(set));
         }
         set.remove_ranks(ranks, |item| self.record_removal(item));

@@ -5,7 +5,8 @@ use std::ops::Range;
 use super::slots::Slots;
 use super::tree::{Key, Node};
 use super::{Direction, Item, Scores};
-use crate::store::hashing::Prehash;
+use crate::store::hashing::{Prehash, hash_ahead};
+use crate::store::prefetch::is_worth_looking_ahead;
 use crate::store::{Table, hash_bytes};
 
 /// Slots are given back once more than half, and this many more, are vacant.
@@ -56,6 +57,30 @@ fn rehash(slots: &Slots) -> impl Fn(&u32) -> Prehash {
 }
 
 impl Large {
+    /// The members must differ, and come in the set's order.
+    pub fn of_ordered(items: impl Iterator<Item = (impl AsRef<[u8]>, f64)>) -> Self {
+        let mut slots = Slots::default();
+        let add = |(member, score): (_, f64)| Key {
+            score,
+            slot: slots.add((AsRef::as_ref(&member), score)),
+        };
+        let keys = Vec::from_iter(items.map(add));
+        let by_name = Table::of_numbers(keys.len(), rehash(&slots));
+        Self { slots, by_name, by_order: Node::of_ordered(keys) }
+    }
+
+    /// A copy that lacks these ranks, and can take this set's place in the middle of a scan.
+    pub fn without_ranks(&self, ranks: Range<usize>) -> Self {
+        let ascending = |ranks| {
+            let mut items = self.range(ranks);
+            std::iter::from_fn(move || items.step(Direction::Ascending))
+        };
+        let mut rest =
+            Self::of_ordered(ascending(0..ranks.start).chain(ascending(ranks.end..self.len())));
+        rest.by_name.succeed(&self.by_name);
+        rest
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.by_name.len()
@@ -140,14 +165,17 @@ impl Large {
                 self.slots.set_score(slot, score);
                 slot
             }
-            None => {
-                let slot = self.slots.add((member, score));
-                self.by_name.insert(hash, slot, rehash(&self.slots));
-                slot
-            }
+            None => self.add_by_name(hash, (member, score)),
         };
         self.by_order.insert(Key { score, slot }, is_before(&self.slots, slot, (member, score)));
         (old, Some(score))
+    }
+
+    #[inline]
+    fn add_by_name(&mut self, hash: u64, item: Item<'_>) -> u32 {
+        let slot = self.slots.add(item);
+        self.by_name.insert(hash, slot, rehash(&self.slots));
+        slot
     }
 
     pub fn remove(&mut self, member: &[u8]) -> Option<f64> {
@@ -162,11 +190,17 @@ impl Large {
 
     pub fn remove_ranks(&mut self, ranks: Range<usize>, mut removed: impl FnMut(Item<'_>)) {
         let Self { slots, by_name, by_order } = self;
-        by_order.remove_ranks(ranks, |Key { slot, .. }| {
-            let item = slots.item(slot);
-            removed(item);
-            by_name.remove(hash_bytes(item.0), |&other| other == slot, rehash(slots));
-            slots.vacate(slot);
+        by_order.remove_ranks(ranks, |keys| {
+            if is_worth_looking_ahead(keys.len(), by_name.len()) {
+                keys.iter().for_each(|key| slots.prefetch(key.slot));
+                hash_ahead(keys.iter().map(|key| slots.member(key.slot)), |_| {});
+            }
+            for &Key { slot, .. } in keys {
+                let item = slots.item(slot);
+                removed(item);
+                by_name.remove(hash_bytes(item.0), |&other| other == slot, rehash(slots));
+                slots.vacate(slot);
+            }
         });
         self.compact();
     }
@@ -181,6 +215,35 @@ impl Large {
             *named.expect("every member is in the table") = new;
             self.by_order.set_slot(new, is_before(&self.slots, old, item));
         }
+    }
+}
+
+/// Makes a set of items that come in any order. It is quickest if that is the set's or its reverse.
+#[derive(Default)]
+pub struct Builder {
+    /// It has no tree yet.
+    set: Large,
+    keys: Vec<Key>,
+}
+
+impl Builder {
+    /// False means that the member was there, and nothing has changed.
+    pub fn insert(&mut self, member: &[u8], score: f64) -> bool {
+        let hash = hash_bytes(member);
+        let is_new = self.set.find(hash, member).is_none();
+        if is_new {
+            self.keys.push(Key { score, slot: self.set.add_by_name(hash, (member, score)) });
+        }
+        is_new
+    }
+
+    pub(super) fn finish(mut self) -> Large {
+        let member = |key: &Key| self.set.slots.member(key.slot);
+        self.keys.sort_unstable_by(|key, other| {
+            let by_score = { key.score }.partial_cmp(&{ other.score }).expect("no score is NaN");
+            by_score.then_with(|| member(key).cmp(member(other)))
+        });
+        Large { by_order: Node::of_ordered(self.keys), ..self.set }
     }
 }
 
@@ -206,6 +269,14 @@ impl<'a> Items<'a> {
         self.leaf = &[];
     }
 
+    /// Members lie in the order in which they were added, so each would be a cache miss of its own.
+    #[inline(never)]
+    fn load_members(&self, ascends: bool) {
+        let unwanted = self.leaf.len().saturating_sub(self.ranks.len() + 1);
+        let keys = self.leaf.iter().skip(if ascends { 0 } else { unwanted });
+        keys.take(self.leaf.len() - unwanted).for_each(|key| self.set.slots.prefetch(key.slot));
+    }
+
     #[inline]
     pub fn step(&mut self, direction: Direction) -> Option<Item<'a>> {
         let ascends = direction == Direction::Ascending;
@@ -213,6 +284,9 @@ impl<'a> Items<'a> {
         if self.leaf.is_empty() {
             let (keys, at) = self.set.by_order.leaf_at(rank);
             self.leaf = if ascends { &keys[at..] } else { &keys[..=at] };
+            if is_worth_looking_ahead(self.ranks.len(), self.set.len()) {
+                self.load_members(ascends);
+            }
         }
         let key = if ascends { self.leaf.split_off_first() } else { self.leaf.split_off_last() }?;
         Some((self.set.slots.member(key.slot), key.score))

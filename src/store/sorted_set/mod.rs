@@ -13,6 +13,7 @@ pub(super) mod tree;
 
 use std::ops::Range;
 
+pub use large::Builder;
 use large::Large;
 pub(super) use reader::SortedSetReader;
 use small::Small;
@@ -42,6 +43,10 @@ pub enum Direction {
 #[inline]
 pub fn precedes(item: Item<'_>, other: Item<'_>) -> bool {
     item.1 < other.1 || item.1 == other.1 && item.0 < other.0
+}
+
+fn fits_small_form(count: usize, max_len: usize) -> bool {
+    count <= small::MAX_ITEMS && max_len <= small::MAX_MEMBER_LEN
 }
 
 /// The score that was there, and the one that took its place, if any did.
@@ -134,15 +139,24 @@ impl SortedSet {
         Small::of(items).map(|small| Self(Form::Small(small)))
     }
 
-    /// An empty set in the large form.
-    pub fn large() -> Self {
-        Self(Form::Large(UnalignedBox::default()))
-    }
-
     /// An empty set in the form that `count` members need, of which the longest has `max_len` bytes.
     pub fn with_room_for(count: usize, max_len: usize) -> Self {
-        let is_small = count <= small::MAX_ITEMS && max_len <= small::MAX_MEMBER_LEN;
-        if is_small { Self::default() } else { Self::large() }
+        if fits_small_form(count, max_len) {
+            Self::default()
+        } else {
+            Self::of_large(Large::default())
+        }
+    }
+
+    /// [`Self::with_room_for`] these items, with them. They must differ, and come in the set's order.
+    pub fn of_ordered(
+        items: impl ExactSizeIterator<Item = (impl AsRef<[u8]>, f64)>,
+        max_len: usize,
+    ) -> Self {
+        match fits_small_form(items.len(), max_len) {
+            true => Self::default().with(items),
+            false => Self::of_large(Large::of_ordered(items)),
+        }
     }
 
     /// Adds items to a set that is being built.
@@ -168,9 +182,25 @@ impl SortedSet {
     /// Takes the large form, and gives back the small one.
     #[cold]
     fn grow(&mut self) -> Self {
-        let mut large = UnalignedBox::<Large>::default();
-        self.iter().for_each(|(member, score)| _ = large.update(member, |_| Some(score)));
-        std::mem::replace(self, Self(Form::Large(large)))
+        let large = Self::of_large(Large::of_ordered(self.iter()));
+        std::mem::replace(self, large)
+    }
+
+    fn of_large(large: Large) -> Self {
+        Self(Form::Large(UnalignedBox::new(large)))
+    }
+
+    /// A copy that lacks these ranks, if making it is quicker than removing them.
+    #[inline]
+    fn remainder(&self, ranks: Range<usize>) -> Option<Self> {
+        const MANY: usize = 64;
+        match &self.0 {
+            _ if ranks.len() == self.len() => Some(Self::default()),
+            Form::Large(large) if ranks.len() >= MANY.max(large.len() * 2 / 5) => {
+                Some(Self::of_large(large.without_ranks(ranks)))
+            }
+            _ => None,
+        }
     }
 
     /// Lets `decide` turn the member's score into another, with one search. There must be room.
@@ -208,6 +238,12 @@ impl SortedSet {
     }
 }
 
+impl From<Builder> for SortedSet {
+    fn from(builder: Builder) -> Self {
+        Self::of_large(builder.finish())
+    }
+}
+
 /// Of a member that is repeated, the last score stays.
 impl<M: AsRef<[u8]>> FromIterator<(M, f64)> for SortedSet {
     fn from_iter<I: IntoIterator<Item = (M, f64)>>(items: I) -> Self {
@@ -225,7 +261,7 @@ pub enum Undo {
         member: UndoBytes,
         score: f64,
     },
-    /// The whole set was emptied, or left its small form.
+    /// The set lost all or much of itself at once, or left its small form.
     Replaced(SortedSet),
 }
 

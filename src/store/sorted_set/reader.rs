@@ -18,8 +18,8 @@ pub(in crate::store) struct SortedSetReader {
     changed: Dense,
     /// The unread ones among them, by position in `changed`, with their original scores.
     originals: Chunked<(usize, f64)>,
-    /// The set as it was when one command emptied it. Later changes do not touch this one.
-    emptied: Option<SortedSet>,
+    /// The set as it was when one command replaced it. Later changes do not touch this one.
+    replaced: Option<SortedSet>,
     held_bytes: usize,
 }
 
@@ -31,7 +31,7 @@ impl SortedSetReader {
             last: None,
             changed,
             originals,
-            emptied: None,
+            replaced: None,
             held_bytes: 0,
         })
     }
@@ -62,7 +62,7 @@ impl Reader for SortedSetReader {
             out.put(Piece::Member(self.changed.name(at), score));
             self.left -= 1;
         }
-        let set = self.emptied.as_ref().or(SortedSet::of(value)).expect(SAME_TYPE);
+        let set = self.replaced.as_ref().or(SortedSet::of(value)).expect(SAME_TYPE);
         let Form::Large(large) = &set.0 else { unreachable!("a large form stays large") };
         let start = self.last().map_or(0, |last| large.count_up_to(last));
         let (mut items, mut last) = (set.range(start..set.len(), Direction::Ascending), None);
@@ -86,12 +86,12 @@ impl Reader for SortedSetReader {
         for step in steps {
             let Step::SortedSet(undo) = step else { unreachable!("{SAME_TYPE}") };
             match undo {
-                _ if self.emptied.is_some() => return,
+                _ if self.replaced.is_some() => return,
                 Undo::Added { member } => self.keep(&undo_buffer[member], None),
                 Undo::Scored { member, score } => self.keep(&undo_buffer[member], Some(score)),
                 Undo::Replaced(old) => {
                     self.held_bytes += old.memory_usage();
-                    self.emptied = Some(old);
+                    self.replaced = Some(old);
                 }
             }
         }

@@ -39,7 +39,8 @@ fn change(tx: &mut Tx, model: &mut Model, rng: &mut Rng, names: usize, grows: bo
     let rank = model.iter().position(|item| item.0 == member);
     let edited = tx.edit::<SortedSet, _>(b"z", |set| match rng.u8(..if grows { 100 } else { 5 }) {
         0 => {
-            let ranks = some_ranks(rng, model.len(), 30);
+            let longest = if grows || rng.u8(..40) > 0 { 30 } else { model.len() };
+            let ranks = some_ranks(rng, model.len(), longest);
             set.remove_ranks(ranks.clone());
             model.drain(ranks);
         }

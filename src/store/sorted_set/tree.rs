@@ -101,6 +101,15 @@ impl Default for Node {
 
 /// Operations on a whole tree, called on its root.
 impl Node {
+    pub fn of_ordered(keys: Vec<Key>) -> Self {
+        let mut level = nodes_of(keys, MAX_KEYS, Self::Leaf);
+        while level.len() > 1 {
+            let children = level.into_iter().map(Child::of).collect();
+            level = nodes_of(children, MAX_CHILDREN, Self::Branch);
+        }
+        level.pop().unwrap_or_default()
+    }
+
     #[inline]
     pub fn count_before(&self, is_before: impl Fn(Key) -> bool) -> usize {
         let (mut node, mut seek, mut count) = (self, ByOrder(is_before), 0);
@@ -163,12 +172,13 @@ impl Node {
 
     /// Removes a leaf's worth at a time.
     #[inline]
-    pub fn remove_ranks(&mut self, ranks: Range<usize>, mut removed: impl FnMut(Key)) {
+    pub fn remove_ranks(&mut self, ranks: Range<usize>, mut removed: impl FnMut(&[Key])) {
         let mut left = ranks.len();
         while left > 0 {
             self.change(ByRank(ranks.start), |keys, at| {
                 let count = left.min(keys.len() - at);
-                keys.drain(at..at + count).for_each(&mut removed);
+                removed(&keys[at..at + count]);
+                keys.drain(at..at + count);
                 left -= count;
             });
         }
@@ -293,6 +303,18 @@ impl Child {
         };
         Self { last: node.last(), count: count as u32, node }
     }
+}
+
+/// Shares items evenly among nodes, which are left with room for more.
+fn nodes_of<T>(items: Vec<T>, max_width: usize, node: fn(SlabVec<T>) -> Node) -> Vec<Node> {
+    let (count, mut items) = (items.len().div_ceil(max_width / 4 * 3), items.into_iter());
+    let take_share = |nodes_left| {
+        let width = items.len() / nodes_left;
+        let mut share = SlabVec::with_capacity_in(width, Slab);
+        share.extend(items.by_ref().take(width));
+        node(share)
+    };
+    (1..=count).rev().map(take_share).collect()
 }
 
 #[inline]

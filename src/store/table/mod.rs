@@ -4,6 +4,7 @@
 //! positions, found through a directory. A full segment splits in two and sparse neighbours merge,
 //! so a position keeps its meaning while the table changes size and can serve as a cursor.
 
+mod bulk;
 mod deadlines;
 mod sampling;
 
@@ -390,6 +391,31 @@ mod tests {
         }
         assert!(staying.clone().all(|item| seen.contains(&item)));
         assert_eq!(table.len(), staying.len() + passing.len());
+    }
+
+    #[test]
+    fn a_table_built_in_one_step_finds_grows_and_shrinks_like_any_other() {
+        for count in [0, 1, 896, 897, 2000, 20_000] {
+            let mut table = Table::of_numbers(count as usize, rehash);
+            (count..count + 1000).for_each(|item| table.insert(hash(&item), item, rehash));
+            for item in 0..count + 1000 {
+                assert_eq!(table.remove(hash(&item), |x| *x == item, rehash), Some(item));
+            }
+            assert!(table.is_empty() && table.memory_usage() < 300, "{}", table.memory_usage());
+        }
+    }
+
+    #[test]
+    fn a_scan_misses_nothing_when_another_table_takes_over() {
+        let old = Table::of_numbers(5000, rehash);
+        let mut new = Table::of_numbers(2400, rehash);
+        new.succeed(&old);
+        for count in (1..5000).step_by(97) {
+            let mut seen = HashSet::new();
+            let cursor = old.scan(0, count, |item| _ = seen.insert(*item));
+            assert_eq!(new.scan(cursor, usize::MAX, |item| _ = seen.insert(*item)), 0);
+            assert!((0..2400).all(|item| seen.contains(&item)), "after {count}");
+        }
     }
 
     #[test]
