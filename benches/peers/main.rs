@@ -10,6 +10,7 @@ mod peer;
 #[path = "../../tests/support/mod.rs"]
 mod support;
 
+mod bulk;
 mod bullmq;
 mod contender;
 mod costs;
@@ -104,6 +105,7 @@ fn main() {
     failover::measure(&options, &mut report);
     watch_loops::measure(&options, &mut report);
     families::measure(&options, &mut report);
+    bulk::measure(&options, &mut report);
     eviction::measure(&options, &mut report);
     key_memory::measure(&options, &mut report);
     costs::measure(&options, &mut report);
