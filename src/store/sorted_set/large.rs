@@ -1,5 +1,6 @@
 //! A large sorted set: members in numbered slots, which a table finds by name and a tree by order.
 
+use std::hint::black_box;
 use std::ops::Range;
 
 use super::slots::Slots;
@@ -193,7 +194,8 @@ impl Large {
         by_order.remove_ranks(ranks, |keys| {
             if is_worth_looking_ahead(keys.len(), by_name.len()) {
                 keys.iter().for_each(|key| slots.prefetch(key.slot));
-                hash_ahead(keys.iter().map(|key| slots.member(key.slot)), |_| {});
+                let load_bucket = |hash| _ = black_box(by_name.find(hash, |_| true).copied());
+                hash_ahead(keys.iter().map(|key| slots.member(key.slot)), load_bucket);
             }
             for &Key { slot, .. } in keys {
                 let item = slots.item(slot);
