@@ -243,10 +243,11 @@ impl<'a> Query<'a> {
         weighed: impl Iterator<Item = Weighed<'t>>,
         is_replay: bool,
     ) -> CommandResult<Vec<Text<'t>>> {
-        let mut seen = Ties::default();
+        let mut by_weight = HashMap::new();
         let places = weighed.zip(0..).map(|((weight, element), at): (_, i64)| {
             // Redis leaves ties to its sorting routine, and to the order in which it stores a set.
-            if is_replay && seen.is_tie((weight, element)) {
+            if is_replay && by_weight.insert(weight, element).is_some_and(|other| other != element)
+            {
                 return Err(could_differ("it sorts by ALPHA weights of which some are equal"));
             }
             // Unless it stores the result, Redis compares the weights as C strings.
@@ -302,18 +303,6 @@ impl<'a> Query<'a> {
 
 /// An element after its weight, which is `None` if BY finds nothing.
 type Weighed<'t> = (Option<Text<'t>>, Text<'t>);
-
-/// The latest element of each weight.
-#[derive(Default)]
-struct Ties<'t>(HashMap<Option<Vec<u8>>, Text<'t>>);
-
-impl<'t> Ties<'t> {
-    /// Whether a different element had the same weight.
-    fn is_tie(&mut self, (weight, element): Weighed<'t>) -> bool {
-        let other = self.0.insert(weight.map(|weight| weight.bytes().to_vec()), element);
-        other.is_some_and(|other| other.bytes()[..] != element.bytes()[..])
-    }
-}
 
 fn sort(tx: &mut Tx, args: Args<'_>, reply: &mut Reply, may_store: bool) -> CommandResult {
     let query = Query::parse(args, may_store)?;

@@ -17,9 +17,7 @@ use crate::resp::Reply;
 use crate::resp::number::{format_double, parse_double};
 use crate::store::set::Set;
 use crate::store::sorted_set::SortedSet;
-use crate::store::{
-    Collection, Effects, Lookahead, Text, TextBytes, Tx, Value, ValueRef, Variant, hash_bytes,
-};
+use crate::store::{Collection, Effects, Lookahead, Text, TextBytes, Tx, Value, ValueRef, Variant};
 
 #[rustfmt::skip]
 pub const COMMANDS: &[DataCommand] = &[
@@ -73,6 +71,12 @@ impl Aggregate {
             Self::Min | Self::Max => total,
         }
     }
+}
+
+/// For tables that last one command, whose order nobody sees.
+fn quick_hash() -> impl Fn(&[u8]) -> u64 {
+    let hasher = RandomState::default();
+    move |member| hasher.hash_one(member)
 }
 
 fn zero_if_nan(score: f64) -> f64 {
@@ -210,9 +214,7 @@ impl<'a> Inputs<'a> {
         self.put_smallest_first();
         let largest = self.sources.last().map_or(0, |(source, _)| source.len());
         let mut items = Vec::<Scored<'a>>::with_capacity(largest);
-        let (mut places, hasher) =
-            (HashTable::<usize>::with_capacity(largest), RandomState::default());
-        let hash = |member: &[u8]| hasher.hash_one(member);
+        let (mut places, hash) = (HashTable::<usize>::with_capacity(largest), quick_hash());
         for &(source, weight) in &self.sources {
             for (member, score) in source.iter() {
                 let score = zero_if_nan(self.aggregate.weigh(score, weight));
@@ -249,6 +251,7 @@ impl<'a> Inputs<'a> {
         let (first, others) = (self.sources[0].0, &self.sources[1..]);
         // Sets smaller than the first are merged, so that each member needs one lookup for them all.
         let (mut merged, mut larger) = (HashTable::<Member<'a>>::new(), Vec::new());
+        let hash = quick_hash();
         for &(other, _) in others {
             if others.len() <= 2 || other.len() >= first.len() {
                 larger.push(other);
@@ -256,14 +259,11 @@ impl<'a> Inputs<'a> {
             }
             for (member, _) in other.iter() {
                 let is_it = |other: &Member<'a>| other[..] == member[..];
-                merged
-                    .entry(hash_bytes(&member), is_it, |other| hash_bytes(other))
-                    .or_insert(member);
+                merged.entry(hash(&member), is_it, |other| hash(other)).or_insert(member);
             }
         }
         let is_elsewhere = |member: &[u8]| {
-            !merged.is_empty()
-                && merged.find(hash_bytes(member), |other| other[..] == *member).is_some()
+            merged.find(hash(member), |other| other[..] == *member).is_some()
                 || larger.iter().any(|other| other.score(member).is_some())
         };
         first

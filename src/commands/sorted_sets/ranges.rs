@@ -139,7 +139,7 @@ fn zrangestore(tx: &mut Tx, args: Args<'_>, reply: &mut Reply) -> CommandResult 
         let count = if matches!(query.bounds, Bounds::Ranks(..)) { ranks.len() } else { 0 };
         let ascending = || source.range(ranks.clone(), Direction::Ascending);
         let copy = if ascending().any(|(_, score)| score == 0.0 && score.is_sign_negative()) {
-            SortedSet::with_room_for(count, 0).with(source.range(ranks, query.direction))
+            SortedSet::with_room_for(count).with(source.range(ranks, query.direction))
         } else {
             SortedSet::of_ordered(ascending(), 0)
         };

@@ -139,16 +139,12 @@ impl SortedSet {
         Small::of(items).map(|small| Self(Form::Small(small)))
     }
 
-    /// An empty set in the form that `count` members need, of which the longest has `max_len` bytes.
-    pub fn with_room_for(count: usize, max_len: usize) -> Self {
-        if fits_small_form(count, max_len) {
-            Self::default()
-        } else {
-            Self::of_large(Large::default())
-        }
+    /// An empty set in the form that `count` members need.
+    pub fn with_room_for(count: usize) -> Self {
+        if fits_small_form(count, 0) { Self::default() } else { Self::of_large(Large::default()) }
     }
 
-    /// [`Self::with_room_for`] these items, with them. They must differ, and come in the set's order.
+    /// The members must differ, and come in the set's order. The longest has `max_len` bytes.
     pub fn of_ordered(
         items: impl ExactSizeIterator<Item = (impl AsRef<[u8]>, f64)>,
         max_len: usize,
@@ -248,7 +244,7 @@ impl From<Builder> for SortedSet {
 impl<M: AsRef<[u8]>> FromIterator<(M, f64)> for SortedSet {
     fn from_iter<I: IntoIterator<Item = (M, f64)>>(items: I) -> Self {
         let items = items.into_iter();
-        Self::with_room_for(items.size_hint().0, 0).with(items)
+        Self::with_room_for(items.size_hint().0).with(items)
     }
 }
 
